@@ -1,0 +1,1 @@
+"""Triton kernels behind `pgmwn_fast.ops`. Only the submodules import Triton."""
