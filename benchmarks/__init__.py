@@ -1,0 +1,1 @@
+"""Benchmarks: `pytest benchmarks/`. See conftest.py for how to write one."""
