@@ -1,0 +1,18 @@
+"""Fast meta-reweighted training for long-tailed data with wrong labels."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pgmwn_fast.meta import Reweighter
+
+__all__ = ["Reweighter"]
+
+# Loaded on first use, so that `--help` does not wait for torch.
+_HOME_OF = {"Reweighter": "pgmwn_fast.meta"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOME_OF[name]), name)

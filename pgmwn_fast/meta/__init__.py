@@ -1,0 +1,16 @@
+"""The meta step and the weight nets. Nothing here knows about text."""
+
+from pgmwn_fast.meta.features import ItemFeatures, describe_items
+from pgmwn_fast.meta.reweighter import Reweighter, StepResult
+from pgmwn_fast.meta.weight_nets import LossWeightNet, PaperWeightNet, PriorWeightNet, Weighting
+
+__all__ = [
+    "ItemFeatures",
+    "LossWeightNet",
+    "PaperWeightNet",
+    "PriorWeightNet",
+    "Reweighter",
+    "StepResult",
+    "Weighting",
+    "describe_items",
+]

@@ -1,0 +1,253 @@
+"""The meta step: Eq. 19-21 of PGMWN, which are also those of Meta-Weight-Net."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from pgmwn_fast.meta.recorders import StockRecorder, record_own_tape
+from pgmwn_fast.meta.sample_gradients import SampleGradients
+from pgmwn_fast.meta.weight_nets import LossWeightNet, RunningMean, Weighting
+
+LossFunction = Callable[[Any, Any], Any]
+
+
+class StepResult(NamedTuple):
+    losses: Tensor
+    """[N, K], before the update."""
+    weights: Tensor
+    """[N], as the update used them."""
+    features: Any
+    """What the weight net read."""
+    meta_loss: Tensor | None
+
+
+class Reweighter:
+    """Trains `model` on per-sample weights, and trains the weights to lower the loss on a meta batch.
+
+    Args:
+        model: any module.
+        optimizer: takes the real step. The virtual step is plain SGD at its groups' current learning rates.
+        loss_fn: `loss_fn(model, batch)` returns one loss per sample, [N] or [N, K] for K terms, or the pair
+            `(losses, features)`. Put any autocast inside it.
+        weight_net: maps `features` (by default the detached losses, [N, K]) to weights of the losses' size, or
+            to a `Weighting`. The default is Meta-Weight-Net's.
+        weight_optimizer: for the weight net. The default is Adam at 1e-3.
+        meta_loss_fn: the loss on the meta batch, which is averaged. The default is `loss_fn`.
+        meta_strength: if set, the meta-gradient by the weights is divided by its running RMS and multiplied by
+            this number over N, so that its pull does not depend on the learning rate.
+        scaler: a `torch.amp.GradScaler`, for float16.
+        tape: False sends every parameter through the general path.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: Optimizer,
+        loss_fn: LossFunction,
+        weight_net: nn.Module | None = None,
+        weight_optimizer: Optimizer | None = None,
+        *,
+        meta_loss_fn: LossFunction | None = None,
+        meta_strength: float | None = None,
+        scaler: torch.amp.GradScaler | None = None,
+        tape: bool = True,
+    ) -> None:
+        if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
+            raise ValueError(
+                f"{type(model).__name__} does not synchronise meta-gradients: pass the bare model"
+            )
+        self.model, self.optimizer = model, optimizer
+        self._loss_fn, self._meta_loss_fn = loss_fn, meta_loss_fn or loss_fn
+        self._parameters = list(model.parameters())
+        # Existing gradients are written in place, since they may be views of a flat buffer.
+        self._gradients: dict[Tensor, Tensor] = {p: p.grad for p in self._parameters if p.grad is not None}
+        is_double = any(parameter.dtype == torch.float64 for parameter in self._parameters)
+        self._dtype = dtype = torch.float64 if is_double else torch.float32
+        self._device = device = self._trained_groups()[0][0][0].device
+        self.weight_net = LossWeightNet().to(device, dtype) if weight_net is None else weight_net
+        self.weight_optimizer = weight_optimizer or torch.optim.Adam(self.weight_net.parameters(), lr=1e-3)
+        self.scaler = scaler or torch.amp.GradScaler(enabled=False)
+        self.mean_square = RunningMean().to(device, dtype)
+        """Of the meta-gradient, for `meta_strength`."""
+        self._meta_strength = meta_strength
+        self._one = torch.ones((), device=device, dtype=dtype)
+        self._record = record_own_tape if getattr(model, "records_own_tape", False) else StockRecorder(tape)
+
+    def step(self, batch: Any, meta_batch: Any = None) -> StepResult:
+        """One update of the model. With a `meta_batch`, the weight net is updated first."""
+        if torch.is_autocast_enabled(self._device.type):
+            raise ValueError("step() runs backward passes too: move the autocast block into loss_fn")
+        result = self._plain_step(batch) if meta_batch is None else self._meta_step(batch, meta_batch)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return result
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that a checkpoint needs besides the model and its optimizer."""
+        return {name: part.state_dict() for name, part in self._stateful_parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._stateful_parts().items():
+            part.load_state_dict(state[name])
+
+    def _stateful_parts(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("weight_net", "weight_optimizer", "scaler", "mean_square")
+        }
+
+    def _plain_step(self, batch: Any) -> StepResult:
+        parameters = [parameter for group, _ in self._trained_groups() for parameter in group]
+        losses, features = self._losses(batch)
+        with torch.no_grad():
+            weighting = self._weigh(features, losses)
+        loss = (weighting.coefficients * losses).sum() / len(losses)
+        gradients = torch.autograd.grad(self.scaler.scale(loss), parameters, allow_unused=True)
+        found = {
+            p: gradient for p, gradient in zip(parameters, gradients, strict=True) if gradient is not None
+        }
+        for unused in set(parameters) - set(found):  # a flat optimizer would still see the old values
+            self._gradient_of(unused).zero_()
+        torch._foreach_copy_([self._gradient_of(p) for p in found], list(found.values()))
+        self._publish_gradients(set(found))
+        return StepResult(losses.detach(), weighting.weights, features, None)
+
+    def _meta_step(self, batch: Any, meta_batch: Any) -> StepResult:
+        groups = self._trained_groups()
+        parameters = [parameter for group, _ in groups for parameter in group]
+        scale = self.scaler.scale(self._one) if self.scaler.is_enabled() else 1.0
+        losses, features, gradients = self._record(partial(self._losses, batch), parameters, scale)
+        losses = losses.detach()
+        weighting = self._weigh(features, losses)
+
+        # Eq. 19. The virtual weights take the place of the gradient that they are made from.
+        virtual = self._weighted_grad(gradients, weighting, parameters)
+        with torch.no_grad():
+            for group, rate in groups:
+                torch._foreach_mul_([virtual[parameter] for parameter in group], -rate / scale)
+            torch._foreach_add_(list(virtual.values()), parameters)
+
+        # Eq. 20: dL_meta/dc[i, k] = -(rate / N) * <g_meta(virtual weights), g[i, k]>.
+        with _replaced(virtual, list(self.model.buffers())):
+            meta_losses = self._meta_loss_fn(self.model, meta_batch)
+            meta_loss = (meta_losses[0] if isinstance(meta_losses, tuple) else meta_losses).mean()
+            meta_gradients = torch.autograd.grad(meta_loss * scale, parameters, allow_unused=True)
+        direction = {p: g for p, g in zip(parameters, meta_gradients, strict=True) if g is not None}
+        rate = _fold_rates(direction, groups)
+        self._update_weight_net(weighting, gradients.dots(direction) * (-rate / scale / scale / len(losses)))
+        del direction, meta_gradients
+
+        # Eq. 21, from the same tape.
+        with torch.no_grad():
+            weighting = self._weigh(features, losses)
+        self._weighted_grad(gradients, weighting, parameters)
+        self._publish_gradients(gradients.parameters)
+        return StepResult(losses, weighting.weights, features, meta_loss.detach())
+
+    def _trained_groups(self) -> list[tuple[list[Tensor], Any]]:
+        """The model's parameters that the optimizer updates, itself or through a flat buffer, with their rates."""
+        groups = self.optimizer.param_groups
+        owner = {tensor: index for index, group in enumerate(groups) for tensor in group["params"]}
+        by_storage = {tensor.untyped_storage()._cdata: index for tensor, index in owner.items()}
+        members: dict[int, list[Tensor]] = {}
+        for parameter in self._parameters:
+            index = (
+                owner[parameter] if parameter in owner else by_storage.get(parameter.untyped_storage()._cdata)
+            )
+            if index is not None and parameter.requires_grad:
+                members.setdefault(index, []).append(parameter)
+        if not members:
+            raise ValueError("the optimizer holds no parameter of the model that requires a gradient")
+        rates = (groups[index]["lr"] for index in members)
+        rates = (rate.to(self._dtype) if isinstance(rate, Tensor) else rate for rate in rates)
+        return list(zip(members.values(), rates, strict=True))
+
+    def _losses(self, batch: Any) -> tuple[Tensor, Any]:
+        output = self._loss_fn(self.model, batch)
+        losses = output[0] if isinstance(output, tuple) else output
+        if losses.dim() not in (1, 2) or not losses.numel():
+            raise ValueError(
+                f"loss_fn must return one loss per sample, [N] or [N, K], not {list(losses.shape)}: "
+                'use reduction="none"'
+            )
+        if not losses.requires_grad:
+            raise ValueError("the losses do not depend on any parameter: is the step inside torch.no_grad()?")
+        losses = losses.reshape(len(losses), -1)
+        return losses, output[1] if isinstance(output, tuple) else losses.detach().to(self._dtype)
+
+    def _weigh(self, features: Any, losses: Tensor) -> Weighting:
+        output = self.weight_net(features)
+        weighting = output if isinstance(output, Weighting) else Weighting(output.squeeze(-1), output)
+        coefficients = weighting.coefficients
+        if coefficients.shape not in (losses.shape, losses.shape[:1], (len(losses), 1)):
+            raise ValueError(
+                f"the weight net returned {list(coefficients.shape)} for losses of {list(losses.shape)}"
+            )
+        return weighting._replace(coefficients=coefficients.reshape(len(losses), -1).expand_as(losses))
+
+    def _gradient_of(self, parameter: Tensor) -> Tensor:
+        if parameter not in self._gradients:
+            self._gradients[parameter] = torch.zeros_like(parameter)
+        return self._gradients[parameter]
+
+    def _weighted_grad(
+        self, gradients: SampleGradients, weighting: Weighting, parameters: Sequence[Tensor]
+    ) -> dict[Tensor, Tensor]:
+        out = {parameter: self._gradient_of(parameter) for parameter in parameters}
+        torch._foreach_zero_(list(out.values()))
+        gradients.weighted_grad(weighting.coefficients.detach() / len(weighting.coefficients), out)
+        return out
+
+    def _publish_gradients(self, used: set[Tensor]) -> None:
+        """As after `backward`, a parameter that the batch did not use has no gradient, and so no decay."""
+        for parameter in self._parameters:
+            parameter.grad = self._gradients[parameter] if parameter in used else None
+
+    def _update_weight_net(self, weighting: Weighting, meta_gradient: Tensor) -> None:
+        if self._meta_strength is not None:
+            size = self.mean_square(meta_gradient.square().mean()).sqrt()
+            size = size.clamp_min(torch.finfo(size.dtype).tiny) * len(meta_gradient)
+            meta_gradient = meta_gradient / size * self._meta_strength
+        objective = (weighting.coefficients * meta_gradient).sum()
+        if weighting.penalty is not None:
+            objective = objective + weighting.penalty
+        self.weight_optimizer.zero_grad(set_to_none=False)
+        trained = [parameter for parameter in self.weight_net.parameters() if parameter.requires_grad]
+        self.scaler.scale(objective).backward(inputs=trained)
+        self.scaler.step(self.weight_optimizer)
+
+
+def _fold_rates(direction: dict[Tensor, Tensor], groups: Sequence[tuple[list[Tensor], Any]]) -> Any:
+    """Scales `direction` by each group's share of the summed rate, and returns that sum.
+
+    The rates themselves would push the direction below float16's range.
+    """
+    if len(groups) == 1:
+        return groups[0][1]
+    total = sum(rate for _, rate in groups) + 1e-30
+    for group, rate in groups:
+        if moved := [parameter for parameter in group if parameter in direction]:
+            scaled = torch._foreach_mul([direction[parameter] for parameter in moved], rate / total)
+            direction.update(zip(moved, scaled, strict=True))
+    return total
+
+
+@contextmanager
+def _replaced(values: dict[Tensor, Tensor], buffers: Sequence[Tensor]) -> Iterator[None]:
+    """Runs the model at other weights, and keeps that pass out of its running statistics.
+
+    Swapping storage, unlike swapping attributes, also reaches tied weights and parameters held by a closure.
+    """
+    values = values | {buffer: buffer.clone() for buffer in buffers}
+    originals = [tensor.data for tensor in values]
+    try:
+        for tensor, value in values.items():
+            tensor.data = value
+        yield
+    finally:
+        for tensor, original in zip(values, originals, strict=True):
+            tensor.data = original

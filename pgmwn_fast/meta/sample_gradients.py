@@ -1,0 +1,151 @@
+"""The per-sample gradients of one batch, held in factored form.
+
+With g[i, k] the gradient of loss term k of sample i, the meta step needs only two things of them:
+`weighted_grad`, the sum of c[i, k] * g[i, k], and `dots`, every <g[i, k], direction>.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from pgmwn_fast.meta.general import Jacobian
+from pgmwn_fast.meta.routing import Routes
+from pgmwn_fast.meta.rows import Rows, spread_over
+from pgmwn_fast.meta.rules import ElementRule, ProductRule
+from pgmwn_fast.meta.tape import Call
+
+
+def output_gradients(
+    losses: Tensor, calls: Sequence[Call], seed: Tensor, keep_graph: bool
+) -> list[Tensor | None]:
+    """One backward pass that stops at the calls' outputs, and so spends nothing on weight gradients."""
+    if not calls:
+        return []
+    edges = [call.edge for call in calls]
+    gradients = torch.autograd.grad(losses, edges, seed, retain_graph=keep_graph, allow_unused=True)
+    return [None if g is None else g.reshape(call.shape) for call, g in zip(calls, gradients, strict=True)]
+
+
+class SampleGradients:
+    def __init__(
+        self, losses: Tensor, routes: Routes, loss_scale: Tensor | float = 1.0, keep_graph: bool = False
+    ) -> None:
+        """`losses` is [N, K]. Every result carries the factor `loss_scale`."""
+        self._loss_scale = loss_scale
+        self._shape = losses.shape
+        self._dtype = torch.promote_types(losses.dtype, torch.float32)
+        self._device = losses.device
+        self._loss_dtype = losses.dtype
+        self._general = Jacobian([losses], routes.general) if routes.general else None
+        self._derived = routes.derived if routes.behind_derived else []
+        self._shared = Jacobian(self._derived, routes.behind_derived) if self._derived else None
+
+        self.parameters = {*routes.general, *routes.behind_derived}
+        """The parameters that the losses depend on."""
+        self._products: list[tuple[ProductRule, Rows, list[Tensor]]] = []
+        self._small_operands: list[Tensor] = []
+        small_gradients = []
+        served = {*routes.taped, *self._derived}
+        by_call = self._run_backward(losses, routes.calls, keep_graph or bool(routes.general))
+        for call in routes.calls:
+            gradients = by_call.pop()  # so that what only small operands need is freed as we go
+            for rule in call.rules:
+                if rule.operand not in served or call.rows is None or not gradients:
+                    continue
+                if rule.operand.is_leaf:
+                    self.parameters.add(rule.operand)
+                if isinstance(rule, ProductRule):
+                    self._products.append((rule, call.rows, gradients))
+                elif isinstance(rule, ElementRule):
+                    self._small_operands.append(rule.operand)
+                    with torch.no_grad():
+                        small_gradients.append(rule.sample_gradients(gradients, call.rows))
+        # [N * K, all small operands]: one product then serves every bias and gain of the model.
+        self._small = None
+        if small_gradients:
+            terms = [torch.cat(term, dim=1) for term in zip(*small_gradients, strict=True)]
+            self._small = torch.stack(terms, dim=1).flatten(0, 1).to(self._dtype)
+
+    def _run_backward(self, losses: Tensor, calls: Sequence[Call], keep_graph: bool) -> list[list[Tensor]]:
+        """Each call's output gradient for each loss term, last call first."""
+        terms = losses.shape[1]
+        seeds = torch.eye(terms, dtype=losses.dtype, device=losses.device) * self._loss_scale
+        by_term = [
+            output_gradients(losses, calls, seeds[term].expand_as(losses), keep_graph or term < terms - 1)
+            for term in range(terms)
+        ]
+        return [[g for g in gradients if g is not None] for gradients in zip(*by_term, strict=True)][::-1]
+
+    def weighted_grad(self, coefficients: Tensor, out: Mapping[Tensor, Tensor]) -> None:
+        """Adds the gradient of sum(coefficients * losses) to `out[parameter]`."""
+        derived = {operand: torch.zeros_like(operand) for operand in self._derived}
+        with torch.no_grad():
+            self._add_taped(coefficients.to(self._dtype), {**out, **derived})
+        pulled = {}
+        if self._general is not None:
+            pulled |= self._general.pull_back([(coefficients * self._loss_scale).to(self._loss_dtype)])
+        if self._shared is not None:
+            pulled |= self._shared.pull_back(list(derived.values()))
+        if pulled:
+            with torch.no_grad():
+                torch._foreach_add_([out[parameter] for parameter in pulled], list(pulled.values()))
+
+    def _add_taped(self, coefficients: Tensor, out: Mapping[Tensor, Tensor]) -> None:
+        spread: dict[object, list[Tensor]] = {}
+        for rule, rows, gradients in self._products:
+            first = gradients[0]
+            layout = (rows, first.dtype, first.dim(), first.shape[rows.axis])
+            if layout not in spread:
+                spread[layout] = [spread_over(rows, term, first) for term in coefficients.unbind(1)]
+            scales = spread[layout]
+            if len(gradients) == 1:
+                rule.add_gradient(first, scales[0], out[rule.operand])
+                continue
+            mixed = first * scales[0]
+            for gradient, scale in zip(gradients[1:], scales[1:], strict=True):
+                mixed.addcmul_(gradient, scale)
+            rule.add_gradient(mixed, None, out[rule.operand])
+
+        if self._small is not None:
+            parts = (coefficients.flatten() @ self._small).split([o.numel() for o in self._small_operands])
+            targets = [out[operand] for operand in self._small_operands]
+            parts = [part.view_as(target) for part, target in zip(parts, targets, strict=True)]
+            if len(set(self._small_operands)) == len(targets):
+                torch._foreach_add_(targets, parts)
+            else:  # a layer called twice: one launch would write to its gradient from two places at once
+                for target, part in zip(targets, parts, strict=True):
+                    target.add_(part)
+
+    def dots(self, direction: Mapping[Tensor, Tensor]) -> Tensor:
+        """[N, K]. A parameter that `direction` lacks does not move."""
+        dots = torch.zeros(self._shape, dtype=self._dtype, device=self._device)
+        if self._general is not None:
+            dots += self._general.push_forward(direction)[0].detach() * self._loss_scale
+        if self._shared is not None:
+            tangents = self._shared.push_forward(direction)
+            direction = {**direction, **dict(zip(self._derived, tangents, strict=True))}
+        with torch.no_grad():
+            self._add_taped_dots(direction, dots)
+        return dots
+
+    def _add_taped_dots(self, direction: Mapping[Tensor, Tensor], dots: Tensor) -> None:
+        row_sums: dict[tuple[Rows, int], list[Tensor]] = {}
+        for rule, rows, gradients in self._products:
+            if rule.operand not in direction:
+                continue
+            tangent = rule.tangent(direction[rule.operand], gradients[0].dtype)
+            if tangent.dtype == torch.float16:  # both factors carry the loss scale
+                tangent = tangent.float()
+            others = [axis for axis in range(tangent.dim()) if axis != rows.axis]
+            products = [*(tangent * gradient for gradient in gradients[:-1]), tangent.mul_(gradients[-1])]
+            sums = row_sums.setdefault((rows, tangent.shape[rows.axis]), [])
+            sums.extend(product.sum(others, dtype=self._dtype) for product in products)
+        for (rows, size), sums in row_sums.items():
+            dots += rows.collect(torch.stack(sums, dim=1).view(size, -1, dots.shape[1]).sum(1))
+
+        if self._small is not None:
+            moves = [direction[o] if o in direction else torch.zeros_like(o) for o in self._small_operands]
+            dots += (self._small @ torch.cat([move.flatten() for move in moves]).to(self._dtype)).view_as(
+                dots
+            )

@@ -1,0 +1,145 @@
+"""Networks that give each training row a weight."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pgmwn_fast.meta.features import ItemFeatures
+from pgmwn_fast.ops import prior_order_loss
+
+
+class Weighting(NamedTuple):
+    weights: Tensor
+    """[N] for people to read."""
+    coefficients: Tensor
+    """[N] or [N, K]: what each loss term is multiplied by."""
+    penalty: Tensor | None = None
+    """A regulariser that joins the meta loss in Eq. 20."""
+
+
+class RunningMean(nn.Module):
+    """An exponential average with no bias towards its start. It skips values that are not finite."""
+
+    total: Tensor
+    mass: Tensor
+
+    def __init__(self, *shape: int, rate: float = 0.02) -> None:
+        super().__init__()
+        self._rate = rate
+        self.register_buffer("total", torch.zeros(shape))
+        self.register_buffer("mass", torch.zeros(shape))
+
+    @torch.no_grad()
+    def forward(self, value: Tensor) -> Tensor:
+        if self.training:
+            is_finite = value.isfinite()
+            rate = is_finite.to(self.total.dtype) * self._rate
+            self.total.lerp_(value.where(is_finite, 0).to(self.total.dtype), rate)
+            self.mass.lerp_(torch.ones_like(self.mass), rate)
+        return self.total / self.mass.clamp_min(self._rate)
+
+
+def xavier_linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.xavier_normal_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class LossWeightNet(nn.Sequential):
+    """Meta-Weight-Net (Shu et al. 2019): a sample's weight as a function of its loss."""
+
+    def __init__(self, hidden: int = 100) -> None:
+        super().__init__(nn.Linear(1, hidden), nn.ReLU(), nn.Linear(hidden, 1), nn.Sigmoid())
+
+
+class _ItemWeigher(nn.Module):
+    """Eq. 2, 4, 6 and 7."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.frequency = xavier_linear(width + 1, hidden)
+        self.item = xavier_linear(2 * width + 1, hidden)
+        self.neighbour = xavier_linear(width + 1, hidden)
+        self.mix = xavier_linear(3 * hidden, hidden)
+        self.out = xavier_linear(hidden, 1)
+
+    def forward(self, item: Tensor, category: Tensor, scalars: Tensor) -> Tensor:
+        frequency, distance, neighbour_distance = scalars.unsqueeze(2)  # [N, 1] each
+        parts = [
+            self.frequency(torch.cat([category, frequency], dim=1)),
+            self.neighbour(torch.cat([category, neighbour_distance], dim=1)),
+            self.item(torch.cat([category, item, distance], dim=1)),
+        ]
+        return self.out(self.mix(torch.cat(parts, dim=1).relu()).relu()).sigmoid().squeeze(1)
+
+
+def _prior_keys(features: ItemFeatures) -> Tensor:
+    return torch.stack([features.frequency, features.distance, features.neighbour_distance])
+
+
+class PaperWeightNet(nn.Module):
+    """The weight net and the priors as printed (Eq. 2-15), for embeddings of `width` numbers."""
+
+    def __init__(self, width: int, hidden: int = 32) -> None:
+        super().__init__()
+        self.weigher = _ItemWeigher(width, hidden)
+        self.frequency_score = xavier_linear(1 + width, 1)
+        self.distance_score = xavier_linear(1 + 2 * width, 1)
+        self.neighbour_score = xavier_linear(1 + width, 1)
+
+    def forward(self, features: ItemFeatures) -> Weighting:
+        keys = _prior_keys(features)
+        weights = self.weigher(features.item, features.category, keys)
+        if not torch.is_grad_enabled():
+            return Weighting(weights, weights)
+        with_category = torch.cat([weights[:, None], features.category], dim=1)
+        with_item = torch.cat([weights[:, None], features.item, features.category], dim=1)
+        scores = [
+            self.frequency_score(with_category).sigmoid(),  # Eq. 8
+            self.distance_score(with_item).relu(),  # Eq. 10
+            self.neighbour_score(with_category).relu(),  # Eq. 12
+        ]
+        return Weighting(
+            weights, weights, prior_order_loss(torch.cat(scores, dim=1).T, keys, features.target)
+        )
+
+
+class PriorWeightNet(nn.Module):
+    """The default weight net, for embeddings of `width` numbers.
+
+    Its priors score a row by its weight alone. The printed ones pass the weight through a free layer, which can
+    learn either sign.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        hidden: int = 32,
+        prior_coefficients: tuple[float, float, float] = (0.1, 1.0, 0.03),
+        prior_sharpness: float = 4.0,
+    ) -> None:
+        super().__init__()
+        self.weigher = _ItemWeigher(width, hidden)
+        self.moments = RunningMean(2, 3, 1)  # the mean and the mean square of each scalar input
+        self._prior_coefficients = prior_coefficients
+        self._prior_sharpness = prior_sharpness
+
+    def forward(self, features: ItemFeatures) -> Weighting:
+        keys = _prior_keys(features._replace(frequency=features.frequency.clamp_min(1).log()))
+        mean, mean_square = self.moments(torch.stack([keys, keys.square()]).mean(2, keepdim=True))
+        scalars = (keys - mean) * ((mean_square - mean.square()).clamp_min(0) + 1e-4).rsqrt()
+        weights = self.weigher(F.normalize(features.item), F.normalize(features.category), scalars)
+
+        coefficients = weights / weights.mean().clamp_min(1e-6)
+        if features.has_soft_label is not None:
+            # What the given label loses goes to the model's own label.
+            given = weights.where(features.has_soft_label, coefficients)
+            coefficients = torch.stack([given, (1 - weights) * features.has_soft_label], dim=1)
+        if not torch.is_grad_enabled():
+            return Weighting(weights, coefficients)
+        scores = (self._prior_sharpness * weights).expand(3, -1)
+        penalty = prior_order_loss(scores, keys, features.target, coefficients=self._prior_coefficients)
+        return Weighting(weights, coefficients, penalty)
