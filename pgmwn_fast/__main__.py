@@ -1,0 +1,22 @@
+"""Meta-reweighted training for long-tailed product catalogues with wrong labels."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from pgmwn_fast import evaluate, predict, train
+
+_COMMANDS = {"train": train, "predict": predict, "evaluate": evaluate}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="pgmwn-fast", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        commands.add_parser(name, help=module.__doc__)
+    return _COMMANDS[parser.parse_args(argv[:1]).command].main(argv[1:])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

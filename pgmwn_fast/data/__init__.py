@@ -1,0 +1,1 @@
+"""Reading, splitting, tokenising and packing."""

@@ -1,0 +1,92 @@
+"""Lays a batch of titles into lines of equal length, several to a line.
+
+The lines are one [T, D] matrix to the linear layers and a [lines, length] batch to attention, with no copy
+between the two. Unused places hold filler tokens, which belong to the dummy sample N.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgmwn_fast.data.tokens import Tokens
+
+MAX_LINE_COUNTS = 8
+
+
+class TokenBatch(NamedTuple):
+    grid: Tensor
+    """[3, lines, length] int64: each place's token id, its position in its title, and its sample."""
+    samples: int
+
+    def to(self, device: torch.device) -> "TokenBatch":
+        return TokenBatch(self.grid.to(device), self.samples)
+
+
+@dataclass(frozen=True)
+class Packer:
+    length: int
+    """Of a line. No title is longer."""
+    share_lines: bool = True
+    """False gives each title its own line, as stock `transformers` encoders need."""
+
+    @classmethod
+    def fitting(cls, texts: Sequence[Tokens], share_lines: bool) -> "Packer":
+        longest = max(int(tokens.lengths.max(initial=1)) for tokens in texts)
+        # Attention kernels want a multiple of 16, and lines under 32 pack badly.
+        return cls(max(32, -(-longest // 16) * 16), share_lines)
+
+    def _place(self, lengths: np.ndarray) -> tuple[np.ndarray, int, int]:
+        """Each title's first place, the number of lines and their length."""
+        if not self.share_lines:
+            longest = int(lengths.max())
+            return np.arange(len(lengths)) * longest, len(lengths), longest
+        # Best fit, longest title first.
+        places = np.empty(len(lengths), dtype=np.int64)
+        gaps: list[tuple[int, int]] = []  # (free places, line), sorted
+        order = np.argsort(-lengths, kind="stable")
+        for title, size in zip(order.tolist(), lengths[order].tolist(), strict=True):
+            index = bisect_left(gaps, (size, 0))
+            free, line = gaps.pop(index) if index < len(gaps) else (self.length, len(gaps))
+            places[title] = (line + 1) * self.length - free
+            insort(gaps, (free - size, line))
+        return places, len(gaps), self.length
+
+    def pack(self, tokens: Tokens) -> TokenBatch:
+        places, lines, length = self._place(tokens.lengths)
+        owner = np.repeat(np.arange(len(tokens)), tokens.lengths)
+        position = np.arange(len(owner)) - (np.cumsum(tokens.lengths) - tokens.lengths)[owner]
+        grid = _filler(lines, length, len(tokens))
+        grid.reshape(3, -1)[:, places[owner] + position] = (
+            tokens.ids[tokens.starts[owner] + position],
+            position,
+            owner,
+        )
+        return TokenBatch(torch.from_numpy(grid), len(tokens))
+
+    def line_counts(self, tokens: Tokens, samples: int) -> list[int]:
+        """At most `MAX_LINE_COUNTS` sizes, so that any batch fits one and a usual batch wastes little."""
+        generator = np.random.default_rng(0)
+        needed = [self._place(generator.choice(tokens.lengths, samples))[1] for _ in range(128)]
+        usual = np.quantile(needed, np.linspace(0.3, 1, MAX_LINE_COUNTS - 2), method="higher").tolist()
+        return sorted({*usual, min(samples, usual[-1] * 3 // 2), samples})
+
+
+def _filler(lines: int, length: int, samples: int) -> np.ndarray:
+    grid = np.zeros((3, lines, length), dtype=np.int64)
+    grid[2] = samples
+    return grid
+
+
+def to_common_size(batches: Sequence[TokenBatch], line_counts: Sequence[int]) -> list[TokenBatch]:
+    """Adds filler lines up to the first of `line_counts` that holds each of the batches."""
+    lines = line_counts[bisect_left(line_counts, max(batch.grid.shape[1] for batch in batches))]
+    grown = []
+    for grid, samples in batches:
+        filler = _filler(lines - grid.shape[1], grid.shape[2], samples)
+        grown.append(TokenBatch(torch.from_numpy(np.concatenate([grid.numpy(), filler], axis=1)), samples))
+    return grown

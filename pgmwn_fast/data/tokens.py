@@ -1,0 +1,50 @@
+"""Texts as token ids in one flat array."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+_CHUNK = 4096
+# Tokenising a whole cell only to cut it would make the time grow with the cell.
+_CHARACTERS_PER_TOKEN = 32
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: np.ndarray
+    """[total] int32."""
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def select(self, rows: np.ndarray | slice) -> "Tokens":
+        return Tokens(self.ids, self.starts[rows], self.lengths[rows])
+
+
+def tokenize(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Tokens:
+    ids, lengths = [np.zeros(0, dtype=np.int32)], []
+    for start in range(0, len(texts), _CHUNK):
+        chunk = [
+            html.unescape(text[: max_tokens * _CHARACTERS_PER_TOKEN])
+            for text in texts[start : start + _CHUNK]
+        ]
+        encoded = tokenizer(
+            chunk,
+            truncation=True,
+            max_length=max_tokens,
+            return_attention_mask=False,
+            return_token_type_ids=False,
+        )
+        rows = [
+            row or [0] for row in encoded["input_ids"]
+        ]  # a tokenizer with no special tokens can give none
+        ids.append(np.fromiter(chain.from_iterable(rows), dtype=np.int32))
+        lengths.extend(map(len, rows))
+    sizes = np.array(lengths, dtype=np.int64)
+    return Tokens(np.concatenate(ids), np.cumsum(sizes) - sizes, sizes)

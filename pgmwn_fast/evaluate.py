@@ -1,0 +1,31 @@
+"""Score a saved model on labelled titles, and print the metrics as JSON."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+
+from pgmwn_fast.command_line import Parser, run_command
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    from pgmwn_fast.data.catalogue import read_catalogue
+    from pgmwn_fast.tasks.scoring import score, to_examples
+    from pgmwn_fast.tasks.serving import open_model
+
+    model = open_model(arguments.model, arguments.device, arguments.amp)
+    text_columns = arguments.text_column or model.card.text_columns
+    data = read_catalogue(arguments.data, text_columns, arguments.label_column or model.card.label_column)
+    print(json.dumps(score(model, to_examples(model, data, "--data")), indent=2))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser("evaluate", __doc__)
+    parser.add_model_and_data()
+    parser.add_columns("as in training", with_label=True)
+    parser.add_hardware()
+    return run_command(parser, _evaluate, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

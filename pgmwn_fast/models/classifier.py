@@ -1,0 +1,76 @@
+"""An encoder and a head: titles in, a score per category out."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from pgmwn_fast.data.packing import Packer, TokenBatch
+from pgmwn_fast.data.tokens import Tokens
+from pgmwn_fast.meta.tape import twice_differentiable
+from pgmwn_fast.models.encoder import Encoder
+from pgmwn_fast.models.heads import Head
+
+_INFERENCE_BATCH = {"cpu": 64, "cuda": 512}
+
+
+class Scores(NamedTuple):
+    scores: Tensor
+    """[N, C]."""
+    items: Tensor
+    """[N, D]."""
+    categories: Tensor
+    """[C, D]."""
+
+
+class Classifier(nn.Module):
+    records_own_tape = True
+
+    def __init__(self, encoder: Encoder, head: Head) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = head
+        self.precision: torch.dtype | None = None
+        """The dtype of the encoder's products, if lower than its weights'."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.names.device
+
+    def embed(self, batch: TokenBatch) -> Tensor:
+        # The head stays in float32: bfloat16 would round a logit of 20 x cosine by up to 0.04.
+        with torch.autocast(
+            self.device.type, self.precision, self.precision is not None, cache_enabled=False
+        ):
+            return self.encoder(batch)
+
+    def forward(self, titles: TokenBatch, live_names: TokenBatch | None = None) -> Scores:
+        """With `live_names`, the category names are encoded in this pass, and are trained through."""
+        items, names = self.embed(titles), self.head.names
+        if live_names is not None:
+            with twice_differentiable():
+                names = self.embed(live_names)
+        scores, categories = self.head(items, names)
+        return Scores(scores, items, categories)
+
+    def _batches(self, tokens: Tokens) -> Iterator[tuple[slice, TokenBatch]]:
+        self.eval()
+        packer, size = Packer.fitting([tokens], self.encoder.is_packed), _INFERENCE_BATCH[self.device.type]
+        for start in range(0, len(tokens), size):
+            rows = slice(start, start + size)
+            yield rows, packer.pack(tokens.select(rows)).to(self.device)
+
+    @torch.no_grad()
+    def encode_names(self, names: Tokens) -> None:
+        for rows, batch in self._batches(names):
+            self.head.names[rows] = self.embed(batch)
+
+    @torch.no_grad()
+    def infer(self, titles: Tokens) -> Iterator[tuple[slice, Scores]]:
+        """The scores of `titles`, a batch at a time and in order. Leaves the model in evaluation mode."""
+        for rows, batch in self._batches(titles):
+            yield rows, self(batch)
+
+    def prediction_logits(self, scores: Tensor) -> Tensor:
+        return self.head.scale * scores + self.head.shift

@@ -1,0 +1,70 @@
+"""What every encoder offers, and the wrapper that gives it to any `transformers` model."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pgmwn_fast.data.packing import TokenBatch
+from pgmwn_fast.meta.rows import PackedRows
+from pgmwn_fast.meta.tape import twice_differentiable
+
+Pooling = Literal["mean", "first"]
+
+
+class Encoder(nn.Module, ABC):
+    is_packed: bool
+    """Whether titles may share a line. Such an encoder also has static shapes, as CUDA graphs need."""
+
+    def __init__(self, config: Any, pooling: Pooling) -> None:
+        super().__init__()
+        self.width: int = config.hidden_size
+        # RoBERTa and MPNet number their positions from 2.
+        self.max_tokens: int = getattr(config, "max_position_embeddings", 514) - 2
+        self.pooling = pooling
+        self.dropout = 0.0
+
+    def forward(self, batch: TokenBatch) -> Tensor:
+        """[N, D], in float32 or better."""
+        _, positions, owner = batch.grid.flatten(1)
+        rows = PackedRows(owner, batch.samples)
+        states = self.token_states(batch, rows)
+        states = states.to(torch.promote_types(states.dtype, torch.float32))
+        counted = (torch.ones_like(positions) if self.pooling == "mean" else positions == 0).to(states.dtype)
+        with torch.autocast(states.device.type, enabled=False):
+            return rows.collect(states * counted[:, None]) / rows.collect(counted[:, None])
+
+    @abstractmethod
+    def token_states(self, batch: TokenBatch, rows: PackedRows) -> Tensor:
+        """[lines * length, D]."""
+
+    @abstractmethod
+    def to_transformers(self) -> Any:
+        """The `transformers` model, holding the current weights."""
+
+    def train_only_tokens(self, token_ids: np.ndarray) -> None:
+        """A promise that only these tokens will be seen, which an encoder may use to skip the others' rows."""
+
+
+class GeneralEncoder(Encoder):
+    """Any `AutoModel`. It records nothing on the tape, so its meta step takes the general path."""
+
+    is_packed = False
+
+    def __init__(self, model: Any, pooling: Pooling) -> None:
+        super().__init__(model.config, pooling)
+        self.model = model
+
+    def token_states(self, batch: TokenBatch, rows: PackedRows) -> Tensor:
+        ids, _, owner = batch.grid
+        # The model keeps its configuration's own dropout rates; ours only switches them on.
+        self.model.train(self.training and self.dropout > 0)
+        reader = self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model
+        with twice_differentiable():
+            output = reader(input_ids=ids, attention_mask=(owner < batch.samples).long())
+        return output.last_hidden_state.flatten(0, 1)
+
+    def to_transformers(self) -> Any:
+        return self.model

@@ -1,0 +1,144 @@
+"""BERT and its relatives on packed lines, recording their own tape."""
+
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pgmwn_fast.data.packing import TokenBatch
+from pgmwn_fast.meta import tape
+from pgmwn_fast.meta.rows import PackedRows
+from pgmwn_fast.models.encoder import Encoder, Pooling
+
+
+@dataclass(frozen=True)
+class _Family:
+    """Where a `transformers` model keeps its parts."""
+
+    layers: str = "encoder.layer"
+    query_key_value: tuple[str, ...] = ("attention.self.query", "attention.self.key", "attention.self.value")
+    mix: str = "attention.output.dense"
+    mix_norm: str = "attention.output.LayerNorm"
+    widen: str = "intermediate.dense"
+    narrow: str = "output.dense"
+    out_norm: str = "output.LayerNorm"
+    activation: str = "intermediate.intermediate_act_fn"
+    drops_mix: bool = True
+    positions_follow_padding: bool = False
+
+
+_FAMILIES = {
+    "bert": _Family(),
+    "roberta": _Family(positions_follow_padding=True),
+    "xlm-roberta": _Family(positions_follow_padding=True),
+    "distilbert": _Family(
+        layers="transformer.layer",
+        query_key_value=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+        mix="attention.out_lin",
+        mix_norm="sa_layer_norm",
+        widen="ffn.lin1",
+        narrow="ffn.lin2",
+        out_norm="output_layer_norm",
+        activation="ffn.activation",
+        drops_mix=False,
+    ),
+}
+
+
+def can_pack(config: Any) -> bool:
+    return config.model_type in _FAMILIES and not getattr(config, "is_decoder", False)
+
+
+class _Layer(nn.Module):
+    def __init__(self, source: nn.Module, family: _Family, heads: int) -> None:
+        super().__init__()
+        self._heads, self._drops_mix = heads, family.drops_mix
+        self._projections = attrgetter(*family.query_key_value)(source)
+        self.qkv_weight = nn.Parameter(torch.cat([layer.weight.detach() for layer in self._projections]))
+        self.qkv_bias = nn.Parameter(torch.cat([layer.bias.detach() for layer in self._projections]))
+        parts = attrgetter(family.mix, family.mix_norm, family.widen, family.narrow, family.out_norm)(source)
+        self.mix, self.mix_norm, self.widen, self.narrow, self.out_norm = parts
+        self.activation = attrgetter(family.activation)(source)
+        self.write_back()
+
+    def write_back(self) -> None:
+        """The other parts are shared with the source model, so only these three need it."""
+        weights, biases = self.qkv_weight.detach().chunk(3), self.qkv_bias.detach().chunk(3)
+        for layer, weight, bias in zip(self._projections, weights, biases, strict=True):
+            layer.weight.data, layer.bias.data = weight, bias
+
+    def forward(self, states: Tensor, mask: Tensor, rows: PackedRows, dropout: float) -> Tensor:
+        """states: [T, D]; mask: [lines, 1, length, length]."""
+        lines, _, length, _ = mask.shape
+        projected = tape.linear(states, self.qkv_weight, self.qkv_bias, rows)
+        query, key, value = (
+            part.transpose(1, 2) for part in projected.view(lines, length, 3, self._heads, -1).unbind(2)
+        )
+        attended = F.scaled_dot_product_attention(query, key, value, mask, dropout_p=dropout)
+        mixed = tape.linear(
+            attended.transpose(1, 2).reshape(states.shape), self.mix.weight, self.mix.bias, rows
+        )
+        states = tape.layer_norm(states + F.dropout(mixed, dropout * self._drops_mix), self.mix_norm, rows)
+        widened = self.activation(tape.linear(states, self.widen.weight, self.widen.bias, rows))
+        narrowed = tape.linear(widened, self.narrow.weight, self.narrow.bias, rows)
+        return tape.layer_norm(states + F.dropout(narrowed, dropout), self.out_norm, rows)
+
+
+class PackedEncoder(Encoder):
+    is_packed = True
+    token_ids: Tensor | None
+    """The token of each row of `words`, once the table is cut down."""
+
+    def __init__(self, model: Any, pooling: Pooling) -> None:
+        config, embeddings = model.config, model.embeddings
+        super().__init__(config, pooling)
+        family = _FAMILIES[config.model_type]
+        self._source = (model,)  # in a tuple, so that its unused parts do not become our parameters
+        self._first_position = config.pad_token_id + 1 if family.positions_follow_padding else 0
+        self.words = embeddings.word_embeddings.weight
+        self.positions = embeddings.position_embeddings.weight
+        self.segments = getattr(getattr(embeddings, "token_type_embeddings", None), "weight", None)
+        self.norm = embeddings.LayerNorm
+        layers = attrgetter(family.layers)(model)
+        self.layers = nn.ModuleList(_Layer(layer, family, config.num_attention_heads) for layer in layers)
+        self.register_buffer("token_ids", None)
+
+    def train_only_tokens(self, token_ids: np.ndarray) -> None:
+        # A catalogue uses a small part of the vocabulary, which can be most of a model's weights.
+        table = self.to_transformers().embeddings.word_embeddings.weight.detach()
+        self.token_ids = torch.from_numpy(np.union1d(token_ids, [0])).long().to(self.positions.device)
+        self.words = nn.Parameter(table[self.token_ids.to(table.device)].to(self.positions))
+
+    def token_states(self, batch: TokenBatch, rows: PackedRows) -> Tensor:
+        ids, positions, _ = batch.grid.flatten(1)
+        if self.token_ids is not None:
+            ids = torch.searchsorted(self.token_ids, ids)
+        states = tape.embedding(ids, self.words, rows)
+        states = states + tape.embedding(positions + self._first_position, self.positions, rows)
+        if self.segments is not None:
+            states = states + tape.embedding(torch.zeros_like(ids), self.segments, rows)
+        dropout = self.dropout if self.training else 0.0
+        states = F.dropout(tape.layer_norm(states, self.norm, rows), dropout)
+
+        owner, device = batch.grid[2], states.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else states.dtype
+        is_foreign = owner[:, None, :, None] != owner[:, None, None, :]
+        mask = torch.zeros_like(is_foreign, dtype=dtype).masked_fill_(is_foreign, -torch.inf)
+        for layer in self.layers:
+            states = layer(states, mask, rows, dropout)
+        return states
+
+    @torch.no_grad()
+    def to_transformers(self) -> Any:
+        (model,) = self._source
+        for layer in self.layers:
+            assert isinstance(layer, _Layer)
+            layer.write_back()
+        if self.token_ids is not None:
+            table = model.embeddings.word_embeddings.weight
+            table[self.token_ids.to(table.device)] = self.words.to(table)
+        return model

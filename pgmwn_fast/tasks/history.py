@@ -1,0 +1,44 @@
+"""What the model has thought of each training row so far."""
+
+import torch
+from torch import Tensor, nn
+
+_KEPT_CATEGORIES = 4
+
+
+class RowHistory(nn.Module):
+    """A network learns right labels before it memorises wrong ones, so a row's past says more than its present."""
+
+    visits: Tensor
+    margin_sums: Tensor
+    probabilities: Tensor
+    """[n, kept] of the row's likeliest categories, averaged with the factor 0.5 per visit."""
+    categories: Tensor
+
+    def __init__(self, rows: int, categories: int) -> None:
+        super().__init__()
+        kept = min(_KEPT_CATEGORIES, categories)
+        self.register_buffer("visits", torch.zeros(rows))
+        self.register_buffer("margin_sums", torch.zeros(rows))
+        self.register_buffer("probabilities", torch.zeros(rows, kept))
+        self.register_buffer("categories", torch.zeros(rows, kept, dtype=torch.long))
+
+    def mean_margins(self) -> Tensor:
+        return self.margin_sums / self.visits.clamp_min(1)
+
+    def blend(self, rows: Tensor, margins: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+        """The margins [N] and probabilities [N, C] of one more visit, averaged with the past."""
+        visits = self.visits[rows]
+        past = torch.zeros_like(probabilities).scatter_add_(
+            1, self.categories[rows], self.probabilities[rows]
+        )
+        blended = probabilities.lerp(past, 0.5 * (visits[:, None] > 0).to(past.dtype))
+        return (self.margin_sums[rows] + margins) / (visits + 1), blended
+
+    def visit(self, rows: Tensor, margins: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+        """`blend`, and remember it. No row comes twice in `rows`."""
+        mean_margins, blended = self.blend(rows, margins, probabilities)
+        self.probabilities[rows], self.categories[rows] = blended.topk(self.categories.shape[1])
+        self.margin_sums[rows] += margins
+        self.visits[rows] += 1
+        return mean_margins, blended

@@ -1,0 +1,60 @@
+"""Stage 1 of PGMWN: unsupervised SimCSE (Eq. 1) on titles and category names."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pgmwn_fast.data.packing import Packer, TokenBatch
+from pgmwn_fast.data.tokens import Tokens
+from pgmwn_fast.meta.weight_nets import xavier_linear
+from pgmwn_fast.models.classifier import Classifier
+from pgmwn_fast.settings import Settings
+from pgmwn_fast.training.loop import Job
+from pgmwn_fast.training.optimizers import flat_optimizer, rate_share, set_rate
+from pgmwn_fast.training.state import TrainingState
+
+# As in SimCSE (Gao et al. 2021).
+_TEMPERATURE = 0.05
+_DROPOUT = 0.1
+_RATE = 3e-5
+
+
+def simcse_loss(anchors: Tensor, positives: Tensor) -> Tensor:
+    """Row i of `positives` is the other view of row i of `anchors`. The denominator holds every positive."""
+    logits = F.normalize(anchors) @ F.normalize(positives).T / _TEMPERATURE
+    return F.cross_entropy(logits, torch.arange(len(anchors), device=anchors.device))
+
+
+class SimCSEJob(Job):
+    name = "SimCSE"
+
+    def __init__(self, model: Classifier, texts: Tokens, settings: Settings) -> None:
+        packer = Packer.fitting([texts], model.encoder.is_packed)
+        super().__init__(
+            len(texts), settings.batch_size, settings.seed, model.device, packer, settings.cuda_graphs
+        )
+        if self.use_graphs:
+            self.line_counts = packer.line_counts(texts, 2 * self.batch_size)
+        self._model, self._texts = model, texts
+        model.encoder.dropout = _DROPOUT
+        self._projection = xavier_linear(model.encoder.width, model.encoder.width).to(model.head.names)
+        self._optimizer = flat_optimizer("adamw", [(model.encoder, _RATE), (self._projection, _RATE)])
+        scaler = torch.amp.GradScaler(model.device.type, enabled=model.precision == torch.float16)
+        self.state = TrainingState([model, self._projection], [self._optimizer], scaler)
+
+    def prepare(self, step: int, steps: int) -> list[Tensor]:
+        set_rate(self._optimizer, rate_share(step, steps, warmup_share=0.0))
+        (both_views,) = self.pack(self._texts.select(np.tile(self.batch_rows(step), 2)))
+        return [both_views.grid]
+
+    def step(self, inputs: Sequence[Tensor]) -> Tensor:
+        views = self._projection(self._model.embed(TokenBatch(inputs[0], 2 * self.batch_size))).tanh()
+        loss = simcse_loss(*views.chunk(2))
+        self._optimizer.zero_grad(set_to_none=False)
+        self.state.scaler.scale(loss).backward()
+        self.state.scaler.step(self._optimizer)
+        self.state.scaler.update()
+        return loss.detach()

@@ -1,0 +1,27 @@
+"""Chooses the device and the precision."""
+
+import torch
+
+from pgmwn_fast.errors import UserError
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UserError("--device cuda was given, but torch finds no CUDA device")
+    return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+
+def mixed_precision(device: torch.device) -> torch.dtype | None:
+    """The dtype of products under --amp. None on a CPU that only emulates bfloat16, several times slower."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    capabilities = torch.cpu.get_capabilities()
+    return torch.bfloat16 if any(map(capabilities.get, ("avx512_bf16", "amx_bf16"))) else None
+
+
+def seed_generator(device: torch.device, seed: int) -> None:
+    """A CUDA graph copies its generator's seed and offset to the device at each replay."""
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)

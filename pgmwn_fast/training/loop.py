@@ -1,0 +1,107 @@
+"""The one training loop."""
+
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from pgmwn_fast.data.packing import Packer, TokenBatch, to_common_size
+from pgmwn_fast.data.tokens import Tokens
+from pgmwn_fast.errors import UserError
+from pgmwn_fast.training.graphs import StepRunner
+from pgmwn_fast.training.hardware import seed_generator
+from pgmwn_fast.training.state import TrainingState
+
+# Reading the flag waits for the GPU, which should stay some steps behind the host.
+_STEPS_PER_CHECK = {"cpu": 1, "cuda": 32}
+
+
+class Job(ABC):
+    """What a batch and a step are for one kind of training."""
+
+    name: str
+    state: TrainingState
+
+    def __init__(
+        self, rows: int, batch_size: int, seed: int, device: torch.device, packer: Packer, use_graphs: bool
+    ) -> None:
+        self.rows, self.batch_size, self.seed, self.device = rows, min(batch_size, rows), seed, device
+        self.steps_per_epoch = -(-rows // self.batch_size)
+        self.use_graphs = use_graphs and device.type == "cuda" and packer.share_lines
+        self.packer = packer
+        self.line_counts: list[int] | None = None
+        """If set, every batch is filled up to one of these sizes."""
+        self._shuffled = (-1, np.arange(0))
+
+    def random(self, purpose: str, index: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, index, *f"{self.name} {purpose}".encode()])
+
+    def batch_rows(self, step: int) -> np.ndarray:
+        """An epoch's last batch is filled from its first, so that every step has the same number of rows."""
+        epoch, position = divmod(step, self.steps_per_epoch)
+        if self._shuffled[0] != epoch:
+            self._shuffled = epoch, self.random("order", epoch).permutation(self.rows)
+        return self._shuffled[1][(position * self.batch_size + np.arange(self.batch_size)) % self.rows]
+
+    def pack(self, *batches: Tokens) -> list[TokenBatch]:
+        packed = [self.packer.pack(tokens) for tokens in batches]
+        return packed if self.line_counts is None else to_common_size(packed, self.line_counts)
+
+    @abstractmethod
+    def prepare(self, step: int, steps: int) -> list[Tensor]:
+        """The host's part of a step: sets the learning rates and returns the inputs."""
+
+    @abstractmethod
+    def step(self, inputs: Sequence[Tensor]) -> Tensor:
+        """The device's part. It returns the loss, has static shapes and reads nothing back."""
+
+
+class Loop:
+    def __init__(self, job: Job, steps: int, show_progress: bool = True) -> None:
+        self._job, self.steps = job, steps
+        self.runner = StepRunner(job.step, job.state, job.device, job.use_graphs)
+        self.seconds = 0.0
+        """Spent in steps."""
+        self._loss_sum = torch.zeros((), device=job.device)  # also the flag: it stays non-finite
+        self.progress = tqdm(
+            total=steps * job.batch_size,
+            desc=job.name,
+            unit=" rows",
+            smoothing=0.05,
+            mininterval=0.2 if sys.stderr.isatty() else 15,
+            maxinterval=60,
+            disable=not show_progress,
+        )
+
+    def __enter__(self) -> "Loop":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.progress.close()
+
+    def run(self, count: int) -> float:
+        """Takes `count` more steps, or as many as are left, and returns their mean loss."""
+        job, state = self._job, self._job.state
+        first, end = state.step, min(state.step + count, self.steps)
+        for module in state.modules:
+            module.train()
+        self._loss_sum.zero_()
+        started = time.perf_counter()
+        for step in range(first, end):
+            seed_generator(job.device, int(job.random("dropout", step).integers(2**63)))
+            self._loss_sum += self.runner(job.prepare(step, self.steps))
+            state.step = step + 1
+            is_due = state.step % _STEPS_PER_CHECK[job.device.type] == 0 or state.step == end
+            if is_due and not self._loss_sum.isfinite():
+                raise UserError(
+                    f"the loss is not finite by step {state.step}: lower --learning-rate, train without --amp, "
+                    "or check the encoder's weights"
+                )
+            self.progress.update(job.batch_size)
+        self.seconds += time.perf_counter() - started
+        return float(self._loss_sum) / max(end - first, 1)

@@ -1,0 +1,36 @@
+"""Everything that a training step changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+
+@dataclass
+class TrainingState:
+    """Batches and dropout depend only on the seed and `step`, so no random state is kept."""
+
+    modules: Sequence[nn.Module]
+    optimizers: Sequence[Optimizer]
+    scaler: torch.amp.GradScaler = field(default_factory=lambda: torch.amp.GradScaler(enabled=False))
+    step: int = 0
+
+    def tensors(self) -> list[Tensor]:
+        """They keep their addresses from step to step. An optimizer makes its own at its first step."""
+        found = [buffer for module in self.modules for buffer in module.buffers()]
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                for flat in group["params"]:
+                    found += [flat.detach(), *optimizer.state.get(flat, {}).values()]
+        if self.scaler.is_enabled():
+            found += [self.scaler._scale, self.scaler._growth_tracker]  # type: ignore[list-item]
+        return [tensor for tensor in found if tensor is not None]
+
+    def snapshot(self) -> list[Tensor]:
+        return [tensor.clone() for tensor in self.tensors()]
+
+    def restore(self, snapshot: Sequence[Tensor]) -> None:
+        for tensor, saved in zip(self.tensors(), snapshot, strict=True):
+            tensor.copy_(saved)

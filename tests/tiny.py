@@ -1,0 +1,99 @@
+"""Small random encoders and jobs, made with no download."""
+
+from dataclasses import replace
+
+import torch
+import transformers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+from pgmwn_fast.data.catalogue import category_indices, category_names
+from pgmwn_fast.data.demo import demo_catalogue
+from pgmwn_fast.data.tokens import tokenize
+from pgmwn_fast.models.classifier import Classifier
+from pgmwn_fast.models.heads import HEADS
+from pgmwn_fast.models.loading import wrap_encoder
+from pgmwn_fast.settings import RECIPES, Settings
+from pgmwn_fast.tasks.categorize import CategorizeJob, Examples
+
+PACKED_FAMILIES = ["bert", "roberta", "xlm-roberta", "distilbert"]
+GENERAL_FAMILIES = ["mpnet", "deberta-v2", "albert", "modernbert", "t5", "gpt2"]
+
+
+def demo_tokenizer():
+    """One token per word of the demo catalogue."""
+    demo, splitter = demo_catalogue(), pre_tokenizers.Whitespace()
+    words = {
+        word for text in demo.titles + demo.labels for word, _ in splitter.pre_tokenize_str(text.lower())
+    }
+    vocabulary = {
+        word: index for index, word in enumerate(["[UNK]", "[PAD]", "[CLS]", "[SEP]", *sorted(words)])
+    }
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), splitter
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="[CLS] $A [SEP]", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
+    )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, unk_token="[UNK]", pad_token="[PAD]"
+    )
+
+
+TOKENIZER = demo_tokenizer()
+
+
+def tiny_model(family="bert", width=32):
+    sizes = {"hidden_size": width, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes |= {
+        "distilbert": {"hidden_dim": 2 * width},
+        "t5": {"d_ff": 2 * width, "d_kv": 8, "num_decoder_layers": 1},
+        "deberta-v2": {
+            "intermediate_size": 2 * width,
+            "relative_attention": True,
+            "pos_att_type": ["c2p", "p2c"],
+        },
+    }.get(family, {"intermediate_size": 2 * width})
+    config = transformers.AutoConfig.for_model(
+        family,
+        vocab_size=len(TOKENIZER) + 50,
+        pad_token_id=1,
+        bos_token_id=2,
+        eos_token_id=3,
+        initializer_range=0.1,
+        **sizes,
+    )
+    torch.manual_seed(0)
+    model = transformers.AutoModel.from_config(config)
+    with torch.no_grad():  # gains of one and biases of zero would hide a mix-up
+        for parameter in model.parameters():
+            if parameter.dim() == 1:
+                parameter.add_(0.1 * torch.randn_like(parameter))
+    return model
+
+
+def save_tiny_encoder(folder, family="bert"):
+    tiny_model(family).save_pretrained(folder)
+    TOKENIZER.save_pretrained(folder)
+    return folder
+
+
+def tiny_job(
+    recipe="default",
+    family="bert",
+    device="cpu",
+    dtype=torch.float32,
+    precision=None,
+    rows=48,
+    batch_size=16,
+    method="pgmwn-ldam",
+    **changes,
+):
+    settings = Settings(replace(RECIPES[recipe], **changes), batch_size=batch_size, method=method)
+    demo = demo_catalogue(rows)
+    names = category_names(demo.labels)
+    encoder = wrap_encoder(tiny_model(family), settings.recipe.pooling)
+    model = Classifier(encoder, HEADS[settings.recipe.head](len(names), encoder.width)).to(device, dtype)
+    model.precision = precision
+    examples = Examples(tokenize(TOKENIZER, demo.titles, 64), category_indices(demo.labels, names))
+    job = CategorizeJob(model, examples, tokenize(TOKENIZER, names, 64), settings)
+    model.train()
+    return job
