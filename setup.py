@@ -58,7 +58,7 @@ def module_steps(module: str, compiler: list[str]) -> list[str]:
     else:
         threads = openmp_flags(compiler)
         folder, pattern = SOURCES / "cpu", "*.cpp"
-        kernel = [*host, "-O3", "-fno-math-errno", *threads, *VECTOR_FLAGS[module]]
+        kernel = [*host, "-O3", "-fno-math-errno", "-Wno-psabi", *threads, *VECTOR_FLAGS[module]]
         link = [*compiler, "-shared", *threads]
         link += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
 
@@ -98,7 +98,8 @@ class NinjaBuild(build_ext):
 
         compiler = shlex.split(os.environ.get("CXX", "c++"))
         rules = (
-            "rule compile\n  command = $tool -MD -MF $out.d -c $in -o $out\n  depfile = $out.d\n  deps = gcc\n"
+            "rule compile\n  command = $tool -MD -MF $out.d -c $in -o $out\n"
+            "  depfile = $out.d\n  deps = gcc\n"
             "rule link\n  command = $tool $in -o $out\n"
         )
         steps = [step for module in modules for step in module_steps(module, compiler)]

@@ -27,7 +27,7 @@ def as_indices(name: str, tensor: Tensor) -> Tensor:
     """`tensor` as int64."""
     if tensor.dtype == torch.int64:
         return tensor
-    if tensor.is_floating_point() or tensor.is_complex():
+    if tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool:
         raise ValueError(f"{name} must hold integers, got {tensor.dtype}")
     return tensor.long()
 

@@ -9,7 +9,7 @@ import torch
 _VECTOR_SETS = ("avx512", "avx2", "baseline")
 
 # Matches `Dtype` in csrc/common.h.
-DTYPE_CODES = {torch.float64: 0, torch.float32: 1, torch.bfloat16: 2, torch.float16: 3}
+DTYPE_CODES = {torch.float64: 0, torch.float32: 1, torch.bfloat16: 2, torch.float16: 3, torch.int64: 4}
 
 
 def _load(name: str) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from . import reference
+from . import ldam_fused, reference
 from .checks import as_indices, cast, check_companion, compute_dtype
 from .dispatch import LDAM, choose, kernels_can_read
 
@@ -71,5 +71,6 @@ def weighted_ldam_loss(
         check_companion("weight", weight, (rows, 1) if is_column else (rows,), "logits", logits)
         weight = cast(weight.squeeze(1) if is_column else weight, dtype)
 
-    choose(LDAM, impl, logits, target, margins, weight)
-    return reference.ldam_loss(logits, target, margins, weight, scale, label_smoothing, reduction)
+    fused = choose(LDAM, impl, logits, target, margins, weight) != "torch" and not margins.requires_grad
+    loss = ldam_fused.ldam_loss if fused else reference.ldam_loss
+    return loss(logits, target, margins, weight, scale, label_smoothing, reduction)

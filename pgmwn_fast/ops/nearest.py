@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from . import reference
+from . import nearest_fused, reference
 from .checks import as_indices, check_companion, compute_dtype
 from .dispatch import NEAREST, choose
 
@@ -33,10 +33,12 @@ def nearest_category_distance(
         check_companion("rows", rows, rows.shape, "embeddings", embeddings)
         rows = as_indices("rows", rows)
 
-    choose(NEAREST, impl, embeddings, rows)
+    kernel = choose(NEAREST, impl, embeddings, rows)
     categories = embeddings.shape[0]
-    if rows is None:
-        rows = torch.arange(categories, device=embeddings.device)
+    if kernel != "torch" and categories >= 2 and (rows is None or rows.shape[0] > 0):
+        return nearest_fused.nearest_distance(embeddings, rows, kernel)
+
+    rows = reference.queried(embeddings, rows)
     if categories < 2:
         # Zeros that check `rows` and keep the result on the autograd graph.
         zeros = embeddings[:, :0].sum(1, dtype=dtype).index_select(0, rows)

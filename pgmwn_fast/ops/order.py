@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from . import reference
+from . import order_fused, reference
 from .checks import as_indices, cast, check_companion, compute_dtype
 from .dispatch import ORDER, choose
 from .reference import ACROSS_GROUPS, ALL_PAIRS, WITHIN_GROUPS
@@ -75,5 +75,7 @@ def _order_loss(
     impl: str,
 ) -> Tensor:
     scores = cast(scores, compute_dtype("scores", scores))
-    choose(ORDER, impl, scores, keys, group)
-    return reference.order_loss(scores, keys, group, pairs, coefficients)
+    kernel = choose(ORDER, impl, scores, keys, group)
+    if kernel == "torch":
+        return reference.order_loss(scores, keys, group, pairs, coefficients)
+    return order_fused.order_loss(scores, keys, group, pairs, coefficients, kernel)

@@ -15,7 +15,7 @@ from .checks import compute_dtype
 
 IGNORED_TARGET = -100
 
-# Matches `Pairs` in csrc/order.h and the Triton kernel.
+# Matches `Pairs` in csrc/cpu/order.h and the Triton kernel.
 ALL_PAIRS, WITHIN_GROUPS, ACROSS_GROUPS = 0, 1, 2
 
 # softplus(x) equals x beyond this even in float64, which torch's default of 20 does not give.
@@ -85,6 +85,11 @@ def _unit_rows(embeddings: Tensor) -> Tensor:
 
 def _without_autocast(device_type: str) -> contextlib.AbstractContextManager:
     return contextlib.nullcontext() if device_type == "meta" else torch.autocast(device_type, enabled=False)
+
+
+def queried(embeddings: Tensor, rows: Tensor | None) -> Tensor:
+    """`rows`, or every category without it."""
+    return torch.arange(embeddings.shape[0], device=embeddings.device) if rows is None else rows
 
 
 def nearest_index(embeddings: Tensor, rows: Tensor) -> Tensor:

@@ -1,0 +1,182 @@
+// Vectors as wide as the instruction set that this file is compiled for, through GCC's and Clang's vector types.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#ifdef __AVX512F__
+#include <immintrin.h>
+#endif
+
+namespace pgmwn {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T, int Bytes = kVectorBytes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(Bytes)));
+};
+
+template <class T>
+using Lanes = typename VectorOf<T>::type;
+
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+
+// The integer as wide as Real. Comparing Lanes<Real> gives lanes of it.
+template <class Real>
+using Integer = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
+
+template <class T>
+inline Lanes<T> splat(T value) {
+  return value - Lanes<T>{};
+}
+
+template <class T>
+inline Lanes<T> lane_numbers() {
+  Lanes<T> numbers;
+  for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+struct BFloat16 {
+  uint16_t bits;
+};
+
+// The type that arithmetic on a stored type is done in.
+template <class Stored>
+using RealOf = std::conditional_t<std::is_same_v<Stored, BFloat16>, float, Stored>;
+
+// Moves the first `count` elements of a vector and touches no memory beyond them. The rest load as 0.
+template <class Vector, class T>
+inline Vector load_first(const T* source, int count) {
+  Vector vector{};
+  if (count * sizeof(T) == sizeof(Vector)) {
+    std::memcpy(&vector, source, sizeof(Vector));
+  } else {
+#ifdef __AVX512F__
+    const __m512i bytes = _mm512_maskz_loadu_epi8((uint64_t{1} << count * sizeof(T)) - 1, source);
+    std::memcpy(&vector, &bytes, sizeof(Vector));
+#else
+    Vector partial{};  // apart from `vector`, which can then stay in a register
+    std::memcpy(&partial, source, count * sizeof(T));
+    vector = partial;
+#endif
+  }
+  return vector;
+}
+
+template <class Vector, class T>
+inline void store_first(T* destination, Vector vector, int count) {
+  if (count * sizeof(T) == sizeof(Vector)) {
+    std::memcpy(destination, &vector, sizeof(Vector));
+  } else {
+#ifdef __AVX512F__
+    __m512i bytes{};
+    std::memcpy(&bytes, &vector, sizeof(Vector));
+    _mm512_mask_storeu_epi8(destination, (uint64_t{1} << count * sizeof(T)) - 1, bytes);
+#else
+    const Vector partial = vector;
+    std::memcpy(destination, &partial, count * sizeof(T));
+#endif
+  }
+}
+
+using HalfWords = VectorOf<uint16_t, kVectorBytes / 2>::type;
+
+template <class T>
+inline Lanes<T> load(const T* source, int count = kLanes<T>) {
+  return load_first<Lanes<T>>(source, count);
+}
+
+inline Lanes<float> load(const BFloat16* source, int count) {
+  return (Lanes<float>)(__builtin_convertvector(load_first<HalfWords>(source, count), Lanes<uint32_t>) << 16);
+}
+
+template <class T>
+inline void store(T* destination, Lanes<T> values, int count = kLanes<T>) {
+  store_first(destination, values, count);
+}
+
+// Rounds to nearest, ties to even.
+inline void store(BFloat16* destination, Lanes<float> values, int count) {
+  const auto bits = (Lanes<uint32_t>)values;
+  const auto rounded = values == values ? (bits + 0x7fff + ((bits >> 16) & 1)) >> 16 : splat<uint32_t>(0x7fc0);
+  store_first(destination, __builtin_convertvector(rounded, HalfWords), count);
+}
+
+// Keeps the first `count` lanes and sets the rest to `fill`.
+template <class Real>
+inline Lanes<Real> first_lanes(Lanes<Real> values, int count, Real fill) {
+  return count == kLanes<Real> ? values : lane_numbers<Integer<Real>>() < count ? values : splat(fill);
+}
+
+// Calls body(start, count) for each vector of [begin, end). Once inlined, full vectors lose all masking.
+template <class Real, class Body>
+__attribute__((always_inline, flatten)) inline void for_each_vector(int64_t begin, int64_t end, Body body) {
+  for (; begin + kLanes<Real> <= end; begin += kLanes<Real>) body(begin, kLanes<Real>);
+  if (begin < end) body(begin, int(end - begin) % kLanes<Real>);
+}
+
+// Folds the lanes pairwise, in a fixed order.
+template <class Vector, class Combine>
+inline auto reduce(Vector values, Combine combine) {
+  using T = std::decay_t<decltype(values[0])>;
+  if constexpr (sizeof(Vector) == 2 * sizeof(T)) {
+    return T(combine(values[0], values[1]));
+  } else {
+    typename VectorOf<T, sizeof(Vector) / 2>::type halves[2];
+    std::memcpy(halves, &values, sizeof(Vector));
+    return reduce(combine(halves[0], halves[1]), combine);
+  }
+}
+
+// The second argument wins only if it is greater, so a NaN there is passed over.
+inline constexpr auto larger = [](auto kept, auto other) { return other > kept ? other : kept; };
+
+template <class Vector>
+inline auto sum(Vector values) {
+  return reduce(values, [](auto left, auto right) { return left + right; });
+}
+
+constexpr double inverse_factorial(int n) { return n == 0 ? 1 : inverse_factorial(n - 1) / n; }
+
+// The terms of exp's Taylor series from `Power` to `Degree`, over x^Power.
+template <class Real, int Power, int Degree>
+inline Lanes<Real> exp_series(Lanes<Real> x) {
+  constexpr Real coefficient = inverse_factorial(Power);
+  if constexpr (Power == Degree) {
+    return splat(coefficient);
+  } else {
+    return coefficient + x * exp_series<Real, Power + 1, Degree>(x);
+  }
+}
+
+// exp(x) for x <= 0, to about 2 ulp; NaN stays NaN. Results below 1e-26 (1e-282 in double) become 0, so that
+// neither they nor their products are subnormal, which is many times slower on x86.
+template <class Real>
+inline Lanes<Real> exp_nonpositive(Lanes<Real> x) {
+  constexpr bool single = sizeof(Real) == 4;
+  constexpr int mantissa_bits = single ? 23 : 52;
+  constexpr Real cutoff = single ? -60 : -650;
+  // Adding this rounds to a whole number, and leaves that number's biased exponent in the lowest bits.
+  constexpr Real rounder = Real(int64_t{3} << (mantissa_bits - 1)) + (single ? 127 : 1023);
+  // ln 2 in two parts, the first short enough for its product with `power` to be exact.
+  constexpr Real ln2_high = 0.693145751953125, ln2_low = 1.42860682030941723212e-6;
+
+  const Lanes<Real> bounded = larger(x, splat(cutoff));
+  const Lanes<Real> rounded = bounded * Real(1.44269504088896340736) + rounder;
+  const Lanes<Real> power = rounded - rounder;
+  const Lanes<Real> rest = (bounded - power * ln2_high) - power * ln2_low;
+  const auto two_to_power = (Lanes<Real>)((Lanes<std::make_unsigned_t<Integer<Real>>>)rounded << mantissa_bits);
+  return x < cutoff ? Lanes<Real>{} : two_to_power * exp_series<Real, 0, single ? 6 : 13>(rest);
+}
+
+}  // namespace pgmwn

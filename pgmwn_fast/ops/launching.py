@@ -1,0 +1,62 @@
+"""What the fused ops share to call a kernel from autograd, from `torch.compile` and on the right device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from .dispatch import kernels_can_read
+
+Arguments = ParamSpec("Arguments")
+Outputs = TypeVar("Outputs")
+
+
+def traceable(
+    name: str, allocate: Callable[..., Any]
+) -> Callable[[Callable[Arguments, Outputs]], Callable[Arguments, Outputs]]:
+    """Decorates a function that launches kernels on the device of its first argument.
+
+    Compilers and dispatch modes cannot see through raw pointers, so they meet the custom op `pgmwn::<name>`,
+    whose shapes `allocate` gives. Eager calls go straight to the function, which saves the op's overhead.
+    """
+
+    def decorate(launch: Callable[..., Any]) -> Callable[..., Any]:
+        def on_its_device(first: Tensor, *others: Any) -> Any:
+            if first.is_cuda and first.get_device() != torch._C._cuda_getDevice():
+                with torch.cuda.device(first.device):
+                    return launch(first, *others)
+            return launch(first, *others)
+
+        schema = torch.library.infer_schema(launch, mutates_args=())
+        torch.library.define(f"pgmwn::{name}", schema, tags=(torch.Tag.needs_exact_strides,))
+        torch.library.impl(f"pgmwn::{name}", ("cpu", "cuda"), on_its_device)
+        torch.library.register_fake(f"pgmwn::{name}", allocate)
+        op = getattr(torch.ops.pgmwn, name).default
+
+        def call(*arguments: Any) -> Any:
+            if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+                return op(*arguments)
+            return on_its_device(*arguments)
+
+        return call
+
+    return decorate
+
+
+def backward_needs_reference(upstream: Tensor) -> bool:
+    """True under `create_graph=True`, and for batched or dual upstream gradients."""
+    return not torch.compiler.is_compiling() and (torch.is_grad_enabled() or not kernels_can_read(upstream))
+
+
+def reference_gradients(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor | None], upstream: Tensor
+) -> list[Tensor | None]:
+    """A backward pass through `function(*inputs)`, itself differentiable if grad mode is on."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # One input may derive from another. Aliases keep that path out, for the outer pass to follow once.
+        aliases = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+        wanted = [alias for alias in aliases if alias is not None and alias.requires_grad]
+        gradients = iter(torch.autograd.grad(function(*aliases), wanted, upstream, create_graph=create_graph))
+    return [next(gradients) if alias is not None and alias.requires_grad else None for alias in aliases]
