@@ -1,0 +1,36 @@
+"""Runs an op's forward and backward pass against eager torch and `torch.compile`."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Op = Callable[..., Tensor]
+
+
+def forward_and_backward(op: Op, inputs: list[Tensor]) -> Callable[[], tuple[Tensor, ...]]:
+    """A callable that returns the value of `op(*inputs)` and its gradients."""
+    leaves = [tensor for tensor in inputs if tensor.requires_grad]
+    upstream: list[Tensor] = []
+
+    def run() -> tuple[Tensor, ...]:
+        value = op(*inputs)
+        if not upstream:
+            upstream.append(torch.ones_like(value))
+        return value, *torch.autograd.grad(value, leaves, upstream)
+
+    return run
+
+
+def contest(
+    compare: Callable[..., object], case: str, inputs: list[Tensor], ours: Op, eager: Op, to_compile: Op
+) -> None:
+    """Checks that all three agree, then times them."""
+    torch.compiler.reset()
+    compiled = torch.compile(to_compile, fullgraph=True, dynamic=False)
+    our_run = forward_and_backward(ours, inputs)
+    peers = {"eager": forward_and_backward(eager, inputs), "compiled": forward_and_backward(compiled, inputs)}
+    for name, peer in peers.items():
+        for actual, expected in zip(our_run(), peer(), strict=True):
+            assert (actual - expected).norm() <= 1e-3 * expected.norm(), f"{name} gives another result"
+    compare(case, our_run, peers, warmup=1)
