@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 Op = Callable[..., Tensor]
+Run = Callable[[], tuple[Tensor, ...]]
 
 
-def forward_and_backward(op: Op, inputs: list[Tensor]) -> Callable[[], tuple[Tensor, ...]]:
+def forward_and_backward(op: Op, inputs: list[Tensor]) -> Run:
     """A callable that returns the value of `op(*inputs)` and its gradients."""
     leaves = [tensor for tensor in inputs if tensor.requires_grad]
     upstream: list[Tensor] = []
@@ -16,10 +17,15 @@ def forward_and_backward(op: Op, inputs: list[Tensor]) -> Callable[[], tuple[Ten
     def run() -> tuple[Tensor, ...]:
         value = op(*inputs)
         if not upstream:
-            upstream.append(torch.ones_like(value))
+            upstream.append(torch.arange(value.numel()).cos().view(value.shape).to(value))
         return value, *torch.autograd.grad(value, leaves, upstream)
 
     return run
+
+
+def assert_agree(ours: Run, theirs: Run) -> None:
+    for actual, expected in zip(ours(), theirs(), strict=True):
+        assert (actual - expected).norm() <= 1e-3 * expected.norm()
 
 
 def contest(
@@ -30,7 +36,6 @@ def contest(
     compiled = torch.compile(to_compile, fullgraph=True, dynamic=False)
     our_run = forward_and_backward(ours, inputs)
     peers = {"eager": forward_and_backward(eager, inputs), "compiled": forward_and_backward(compiled, inputs)}
-    for name, peer in peers.items():
-        for actual, expected in zip(our_run(), peer(), strict=True):
-            assert (actual - expected).norm() <= 1e-3 * expected.norm(), f"{name} gives another result"
+    for peer in peers.values():
+        assert_agree(our_run, peer)
     compare(case, our_run, peers, warmup=1)

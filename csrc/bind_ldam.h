@@ -33,6 +33,14 @@ inline void bind_ldam(pybind11::module_& module) {
         ldam_backward(to_batch(batch), {upstream, upstream_stride, logits_gradient, weight_gradient}, executor);
       },
       WithoutGil());
+  module.def(
+      "ldam_curvature",
+      [](const LdamFields& batch, Address upstream, int64_t upstream_stride, Address direction,
+         Address of_logits, Address of_weight, Address of_upstream, Address executor) {
+        const LdamGradients gradients{upstream, upstream_stride, of_logits, of_weight};
+        ldam_curvature(to_batch(batch), {gradients, direction, of_upstream}, executor);
+      },
+      WithoutGil());
 }
 
 }  // namespace pgmwn

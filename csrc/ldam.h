@@ -13,7 +13,7 @@ namespace pgmwn {
 
 constexpr int64_t kIgnoredTarget = -100;
 
-// Matches _REDUCTIONS in pgmwn_fast/ops/ldam_fused.py.
+// Matches _REDUCTIONS in pgmwn_fast/ops/ldam_launch.py.
 enum Reduction : int { kNone, kSum, kMean };
 
 // Tensors other than the logits, their gradient and the target hold `Real`: double for float64, else float.
@@ -36,9 +36,17 @@ struct LdamGradients {
   Address weight;           // [N], optional
 };
 
+// The second derivative: the gradients of <direction, the logits' gradient>.
+struct LdamCurvature {
+  LdamGradients gradients;  // none of them optional
+  Address direction;    // [N, C], of the logits' dtype
+  Address of_upstream;  // [N], to be summed if upstream is one number
+};
+
 // `executor` is the number of threads on the CPU, and the stream on CUDA.
 void ldam_forward(const LdamBatch& batch, Address loss, Address executor);
 void ldam_backward(const LdamBatch& batch, const LdamGradients& gradients, Address executor);
+void ldam_curvature(const LdamBatch& batch, const LdamCurvature& curvature, Address executor);
 
 template <class Real>
 struct LdamRow {
@@ -92,6 +100,11 @@ PGMWN_SHARED Real weighted_loss(const LdamBatch& batch, int64_t row) {
 
 PGMWN_SHARED double divisor(const LdamBatch& batch) { return batch.reduction == kMean ? batch.rows : 1; }
 
+template <class Real>
+PGMWN_SHARED Real row_upstream(const LdamBatch& batch, const LdamGradients& gradients, int64_t row) {
+  return at<Real>(gradients.upstream)[row * gradients.upstream_stride] / Real(divisor(batch));
+}
+
 // The gradient is slope * exp(scale * (logit - shift)) - offset for another class, and at_target for the target.
 template <class Real>
 struct LdamRowGradient {
@@ -103,11 +116,41 @@ template <class Real>
 PGMWN_SHARED LdamRowGradient<Real> row_gradient(const LdamBatch& batch, const LdamGradients& gradients,
                                                 int64_t row) {
   const LdamRow<Real> saved = at<LdamRow<Real>>(batch.saved)[row];
-  const Real upstream = at<Real>(gradients.upstream)[row * gradients.upstream_stride] / Real(divisor(batch));
+  const Real upstream = row_upstream<Real>(batch, gradients, row);
   const Real factor = upstream * row_weight<Real>(batch, row) * Real(batch.scale);
   const Real share = Real(batch.smoothing / batch.classes);
   return {saved.shift, factor * saved.normaliser, factor * share,
           factor * (Real(batch.smoothing) - share - saved.miss), upstream * saved.loss};
+}
+
+// The logits' second derivative is slope * exp(scale * (logit - shift)) * (direction - centre) for another class.
+template <class Real>
+struct LdamRowCurvature {
+  Real slope, centre, at_target;
+  Real of_weight, of_upstream;
+};
+
+// Over the other classes, exp_dot is the sum of exp(z) * direction, and direction_sum that of direction.
+template <class Real>
+PGMWN_SHARED LdamRowCurvature<Real> row_curvature(const LdamBatch& batch, const LdamGradients& gradients,
+                                                  int64_t row, Real target_direction, Real exp_dot,
+                                                  Real direction_sum) {
+  const LdamRow<Real> saved = at<LdamRow<Real>>(batch.saved)[row];
+  const Real upstream = row_upstream<Real>(batch, gradients, row), weight = row_weight<Real>(batch, row);
+  const Real scale = batch.scale, share = Real(batch.smoothing / batch.classes);
+  // The mean of the direction under the softmax, less its value at the target.
+  const Real excess = saved.normaliser * exp_dot - saved.miss * target_direction;
+  const Real loss_slope =
+      scale * (excess + (Real(batch.smoothing) - share) * target_direction - share * direction_sum);
+  const Real factor = upstream * weight * scale * scale;
+  return {factor * saved.normaliser, target_direction + excess, factor * (saved.miss - 1) * excess,
+          upstream * loss_slope, weight * loss_slope / Real(divisor(batch))};
+}
+
+template <class Real>
+PGMWN_SHARED void store_row_terms(const LdamCurvature& curvature, int64_t row, const LdamRowCurvature<Real>& terms) {
+  at<Real>(curvature.gradients.weight)[row] = terms.of_weight;
+  at<Real>(curvature.of_upstream)[row] = terms.of_upstream;
 }
 
 }  // namespace pgmwn

@@ -91,25 +91,25 @@ inline void store_first(T* destination, Vector vector, int count) {
 
 using HalfWords = VectorOf<uint16_t, kVectorBytes / 2>::type;
 
-template <class T>
-inline Lanes<T> load(const T* source, int count = kLanes<T>) {
-  return load_first<Lanes<T>>(source, count);
+template <class Stored>
+inline Lanes<RealOf<Stored>> load(const Stored* source, int count = kLanes<RealOf<Stored>>) {
+  if constexpr (std::is_same_v<Stored, BFloat16>) {
+    return (Lanes<float>)(__builtin_convertvector(load_first<HalfWords>(source, count), Lanes<uint32_t>) << 16);
+  } else {
+    return load_first<Lanes<Stored>>(source, count);
+  }
 }
 
-inline Lanes<float> load(const BFloat16* source, int count) {
-  return (Lanes<float>)(__builtin_convertvector(load_first<HalfWords>(source, count), Lanes<uint32_t>) << 16);
-}
-
-template <class T>
-inline void store(T* destination, Lanes<T> values, int count = kLanes<T>) {
-  store_first(destination, values, count);
-}
-
-// Rounds to nearest, ties to even.
-inline void store(BFloat16* destination, Lanes<float> values, int count) {
-  const auto bits = (Lanes<uint32_t>)values;
-  const auto rounded = values == values ? (bits + 0x7fff + ((bits >> 16) & 1)) >> 16 : splat<uint32_t>(0x7fc0);
-  store_first(destination, __builtin_convertvector(rounded, HalfWords), count);
+template <class Stored>
+inline void store(Stored* destination, Lanes<RealOf<Stored>> values, int count = kLanes<RealOf<Stored>>) {
+  if constexpr (std::is_same_v<Stored, BFloat16>) {
+    // Rounds to nearest, ties to even.
+    const auto bits = (Lanes<uint32_t>)values;
+    const auto rounded = values == values ? (bits + 0x7fff + ((bits >> 16) & 1)) >> 16 : splat<uint32_t>(0x7fc0);
+    store_first(destination, __builtin_convertvector(rounded, HalfWords), count);
+  } else {
+    store_first(destination, values, count);
+  }
 }
 
 // Keeps the first `count` lanes and sets the rest to `fill`.
@@ -123,6 +123,13 @@ template <class Real, class Body>
 __attribute__((always_inline, flatten)) inline void for_each_vector(int64_t begin, int64_t end, Body body) {
   for (; begin + kLanes<Real> <= end; begin += kLanes<Real>) body(begin, kLanes<Real>);
   if (begin < end) body(begin, int(end - begin) % kLanes<Real>);
+}
+
+// The same over [0, end) without the element `skipped`, which may lie outside it.
+template <class Real, class Body>
+__attribute__((always_inline)) inline void for_each_vector_except(int64_t skipped, int64_t end, Body body) {
+  for_each_vector<Real>(0, skipped < end ? skipped : end, body);
+  for_each_vector<Real>(skipped < 0 ? 0 : skipped + 1, end, body);
 }
 
 // Folds the lanes pairwise, in a fixed order.

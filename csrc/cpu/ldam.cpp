@@ -29,14 +29,10 @@ __attribute__((flatten)) LdamRow<Real> forward_row(const LdamBatch& batch, int64
   const int64_t target = at<int64_t>(batch.target)[row];
   if (target == kIgnoredTarget) return {};
   const Stored* logits = at<Stored>(batch.logits) + row * batch.classes;
-  const auto for_others = [&](auto body) {
-    for_each_vector<Real>(0, target, body);
-    for_each_vector<Real>(target + 1, batch.classes, body);
-  };
   constexpr Real lowest = -Real(INFINITY);
 
   Lanes<Real> maxima = splat(lowest);
-  for_others([&](int64_t start, int count) {
+  for_each_vector_except<Real>(target, batch.classes, [&](int64_t start, int count) {
     maxima = larger(maxima, first_lanes(load(logits + start, count), count, lowest));
   });
   const Real shift = shift_for(reduce(maxima, larger)), scale = batch.scale;
@@ -44,7 +40,7 @@ __attribute__((flatten)) LdamRow<Real> forward_row(const LdamBatch& batch, int64
   // The row is in cache by now. Meanwhile, fetch the next one, which the pass above would wait for.
   const Stored* next = row + 1 < batch.rows ? logits + batch.classes : logits;
   Lanes<Real> exp_sums{}, z_sums{};
-  for_others([&](int64_t start, int count) {
+  for_each_vector_except<Real>(target, batch.classes, [&](int64_t start, int count) {
     __builtin_prefetch(next + start, 0, 2);
     const Lanes<Real> z = scale * (load(logits + start, count) - shift);
     exp_sums += exp_nonpositive<Real>(first_lanes(z, count, lowest));
@@ -75,6 +71,37 @@ __attribute__((flatten)) void backward_row(const LdamBatch& batch, const LdamGra
   store(result + target, splat(gradient.at_target), 1);
 }
 
+template <class Stored, class Real = RealOf<Stored>>
+__attribute__((flatten)) LdamRowCurvature<Real> curvature_row(const LdamBatch& batch,
+                                                              const LdamCurvature& curvature, int64_t row) {
+  const int64_t target = at<int64_t>(batch.target)[row], first = row * batch.classes;
+  const Stored* direction = at<Stored>(curvature.direction) + first;
+  Stored* result = at<Stored>(curvature.gradients.logits) + first;
+  if (target == kIgnoredTarget) {
+    std::memset(result, 0, batch.classes * sizeof(Stored));
+    return {};
+  }
+  const Real scale = batch.scale, shift = at<LdamRow<Real>>(batch.saved)[row].shift;
+  const auto exponentials = [&](int64_t start, int count) {
+    const Lanes<Real> z = scale * (load(at<Stored>(batch.logits) + first + start, count) - shift);
+    return exp_nonpositive<Real>(first_lanes(z, count, Real(0)));
+  };
+
+  Lanes<Real> exp_dots{}, direction_sums{};
+  for_each_vector_except<Real>(target, batch.classes, [&](int64_t start, int count) {
+    exp_dots += exponentials(start, count) * load(direction + start, count);
+    direction_sums += load(direction + start, count);
+  });
+  const auto terms = row_curvature<Real>(batch, curvature.gradients, row, load(direction + target, 1)[0],
+                                         sum(exp_dots), sum(direction_sums));
+  for_each_vector_except<Real>(target, batch.classes, [&](int64_t start, int count) {
+    const Lanes<Real> centred = load(direction + start, count) - terms.centre;
+    store(result + start, terms.slope * exponentials(start, count) * centred, count);
+  });
+  store(result + target, splat(terms.at_target), 1);
+  return terms;
+}
+
 }  // namespace
 
 void ldam_forward(const LdamBatch& batch, Address loss, Address threads) {
@@ -101,6 +128,17 @@ void ldam_backward(const LdamBatch& batch, const LdamGradients& gradients, Addre
     if (gradients.logits) prefer_huge_pages(gradients.logits, batch.rows * batch.classes * sizeof(Stored));
     parallel_for(batch.rows, batch.classes, threads,
                  [&](int64_t row) { backward_row<Stored>(batch, gradients, row); });
+  });
+}
+
+void ldam_curvature(const LdamBatch& batch, const LdamCurvature& curvature, Address threads) {
+  check_targets(batch);
+  with_logit_type(batch.dtype, [&](auto stored) {
+    using Stored = decltype(stored);
+    prefer_huge_pages(curvature.gradients.logits, batch.rows * batch.classes * sizeof(Stored));
+    parallel_for(batch.rows, batch.classes, threads, [&](int64_t row) {
+      store_row_terms(curvature, row, curvature_row<Stored>(batch, curvature, row));
+    });
   });
 }
 

@@ -30,14 +30,12 @@ __attribute__((flatten)) std::pair<Real, int64_t> best_of_row(const Real* produc
   constexpr Real lowest = -Real(INFINITY);
   Lanes<Real> best = splat(lowest);
   Lanes<Column> best_column = splat<Column>(-1);
-  const auto visit = [&](int64_t start, int count) {
+  for_each_vector_except<Real>(own, width, [&](int64_t start, int count) {
     const Lanes<Real> score =
         first_lanes(load(products + start, count) / nonzero(load(norms + start, count)), count, lowest);
     best_column = score > best ? lane_numbers<Column>() + Column(start) : best_column;
     best = larger(best, score);
-  };
-  for_each_vector<Real>(0, std::min(own, width), visit);
-  for_each_vector<Real>(std::max<int64_t>(own + 1, 0), width, visit);
+  });
 
   const Real score = reduce(best, larger);
   const auto smaller = [](auto left, auto right) { return right < left ? right : left; };

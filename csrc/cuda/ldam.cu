@@ -136,6 +136,37 @@ __global__ void __launch_bounds__(kMaxThreads) backward_kernel(LdamBatch batch, 
   }
 }
 
+template <class Stored, class Real = RealOf<Stored>>
+__global__ void __launch_bounds__(kMaxThreads) curvature_kernel(LdamBatch batch, LdamCurvature curvature) {
+  for (int64_t row = blockIdx.x; row < batch.rows; row += gridDim.x) {
+    const int64_t target = at<int64_t>(batch.target)[row], first = row * batch.classes;
+    const Stored* direction = at<Stored>(curvature.direction) + first;
+    const Real scale = batch.scale, shift = at<LdamRow<Real>>(batch.saved)[row].shift;
+    const auto exponential = [&](int64_t column) {
+      return exp(scale * (Real(at<Stored>(batch.logits)[first + column]) - shift));
+    };
+
+    LdamRowCurvature<Real> terms{};
+    if (target != kIgnoredTarget) {
+      Real exp_dot = 0, direction_sum = 0;
+      for (int64_t column = threadIdx.x; column < batch.classes; column += blockDim.x) {
+        if (column == target) continue;
+        exp_dot += exponential(column) * Real(direction[column]);
+        direction_sum += Real(direction[column]);
+      }
+      exp_dot = block_sum(exp_dot);
+      direction_sum = block_sum(direction_sum);
+      terms = row_curvature(batch, curvature.gradients, row, Real(direction[target]), exp_dot, direction_sum);
+    }
+    if (threadIdx.x == 0) store_row_terms(curvature, row, terms);
+    for (int64_t column = threadIdx.x; column < batch.classes; column += blockDim.x) {
+      const Real value = terms.slope * exponential(column) * (Real(direction[column]) - terms.centre);
+      const bool is_other = target != kIgnoredTarget && column != target;
+      at<Stored>(curvature.gradients.logits)[first + column] = Stored(is_other ? value : terms.at_target);
+    }
+  }
+}
+
 // Calls launch(value of the logits' type, blocks, threads), and reports a launch that failed.
 template <class Launch>
 void over_rows(const LdamBatch& batch, Launch launch) {
@@ -170,6 +201,12 @@ void ldam_forward(const LdamBatch& batch, Address loss, Address stream) {
 void ldam_backward(const LdamBatch& batch, const LdamGradients& gradients, Address stream) {
   over_rows(batch, [&](auto stored, unsigned blocks, unsigned threads) {
     backward_kernel<decltype(stored)><<<blocks, threads, 0, at<CUstream_st>(stream)>>>(batch, gradients);
+  });
+}
+
+void ldam_curvature(const LdamBatch& batch, const LdamCurvature& curvature, Address stream) {
+  over_rows(batch, [&](auto stored, unsigned blocks, unsigned threads) {
+    curvature_kernel<decltype(stored)><<<blocks, threads, 0, at<CUstream_st>(stream)>>>(batch, curvature);
   });
 }
 

@@ -31,7 +31,7 @@ def _sweep(
     n: tl.tensor,
     RULE: tl.constexpr,
 ) -> None:
-    """Stores this program's rows of the undivided gradient, and its loss and pairs in totals [2, programs]."""
+    """Stores this program's rows of the raw gradient, and its loss and pairs in totals [2, programs]."""
     program = tl.program_id(0)
     rows = program * _BLOCK_ROWS + tl.arange(0, _BLOCK_ROWS)
     score = tl.load(scores + rows, rows < n, 0)[:, None]

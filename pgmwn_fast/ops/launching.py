@@ -50,13 +50,27 @@ def backward_needs_reference(upstream: Tensor) -> bool:
 
 
 def reference_gradients(
-    function: Callable[..., Tensor], inputs: Sequence[Tensor | None], upstream: Tensor
+    function: Callable[..., Any], inputs: Sequence[Tensor | None], *upstreams: Tensor | None
 ) -> list[Tensor | None]:
-    """A backward pass through `function(*inputs)`, itself differentiable if grad mode is on."""
+    """A backward pass through `function(*inputs)`, itself differentiable if grad mode is on.
+
+    There is one upstream gradient for each of the function's outputs, None where that is unused.
+    """
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # One input may derive from another. Aliases keep that path out, for the outer pass to follow once.
         aliases = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+        outputs = function(*aliases)
+        used = [
+            (output, upstream)
+            for output, upstream in zip([outputs] if len(upstreams) == 1 else outputs, upstreams, strict=True)
+            if upstream is not None and output.requires_grad
+        ]
+        if not used:
+            return [None] * len(inputs)
+        roots, seeds = zip(*used, strict=True)
         wanted = [alias for alias in aliases if alias is not None and alias.requires_grad]
-        gradients = iter(torch.autograd.grad(function(*aliases), wanted, upstream, create_graph=create_graph))
+        gradients = iter(
+            torch.autograd.grad(roots, wanted, seeds, create_graph=create_graph, allow_unused=True)
+        )
     return [next(gradients) if alias is not None and alias.requires_grad else None for alias in aliases]

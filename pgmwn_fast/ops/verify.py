@@ -17,7 +17,7 @@ _ROWS, _COLUMNS = 77, 141
 
 
 def _results(op: str, impl: str, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:
-    """The op's value and gradients on fixed inputs."""
+    """The op's value and derivatives on fixed inputs."""
     generator = torch.Generator().manual_seed(0)
 
     def uniform(*shape: int) -> Tensor:
@@ -39,7 +39,11 @@ def _results(op: str, impl: str, dtype: torch.dtype, device: torch.device) -> tu
     for tensor in inputs:
         tensor.requires_grad_()
     value = call()
-    return value.detach(), *torch.autograd.grad(value, inputs, uniform(*value.shape).to(value.dtype))
+    upstream = uniform(*value.shape).to(value.dtype)
+    # Only LDAM has a kernel for its second derivative.
+    first = torch.autograd.grad(value, inputs, upstream, create_graph=op == LDAM)
+    second = torch.autograd.grad(first[0], inputs, uniform(*matrix.shape)) if op == LDAM else ()
+    return tuple(result.detach() for result in (value, *first, *second))
 
 
 def _fault(op: str, kernel: str, device: torch.device) -> str | None:

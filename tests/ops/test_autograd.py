@@ -31,6 +31,19 @@ def test_first_and_second_derivatives(name, each_device):
     assert gradgradcheck(ours, inputs, check_fwd_over_rev=True, check_batched_grad=True)
 
 
+@pytest.mark.parametrize("name", ["ldam", "ldam_rows"])
+@pytest.mark.parametrize("wrt", [0, 1])
+def test_ldams_gradient_to_one_input_has_two_more_derivatives(name, wrt, each_device):
+    ours, _, inputs = make_case(name, each_device, rows=3, columns=4)
+
+    def gradient(*inputs):
+        return torch.autograd.grad(ours(*inputs).sum(), inputs[wrt], create_graph=True)[0]
+
+    assert gradcheck(gradient, inputs, check_batched_grad=True)
+    assert gradgradcheck(gradient, inputs)
+    assert gradgradcheck(ours, [tensor.detach().requires_grad_(i == wrt) for i, tensor in enumerate(inputs)])
+
+
 def test_a_weight_computed_from_the_logits_is_differentiated_once(each_device):
     ours, definition, (logits, _) = make_case("ldam", each_device)
 

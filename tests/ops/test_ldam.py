@@ -46,6 +46,26 @@ def test_any_shape_and_setting(backend, rows, classes, scale, smoothing, reducti
     check(backend, logits, target, margins, weight, floor=1.0, **options)
 
 
+@pytest.mark.parametrize("shape", [(3, 1), (33, 229), (4, 5001)], ids=str)
+@pytest.mark.parametrize(("reduction", "smoothing"), [("mean", 0.0), ("none", 0.1)])
+def test_the_second_derivative_of_a_meta_step(backend, dtype, shape, reduction, smoothing):
+    logits, target, margins, weight = batch(*shape, dtype)
+    target[0], logits[1, target[1] - 1] = -100, -torch.inf if shape[1] > 1 else 0
+    upstream = torch.randn(shape[:1] if reduction == "none" else ())
+    direction = torch.randn(shape[::-1]).to(dtype).T
+
+    def second_derivatives(loss, *inputs):
+        logits, weight, upstream = leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        value = loss(logits, target, margins, weight, label_smoothing=smoothing, reduction=reduction)
+        (first,) = torch.autograd.grad(value, logits, upstream, create_graph=True)
+        return torch.autograd.grad(first, leaves, direction.to(first.dtype))
+
+    actual = second_derivatives(backend.ldam, logits, weight, upstream)
+    expected = second_derivatives(definitions.ldam, logits.double(), weight.double(), upstream.double())
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_near(ours, theirs, floor=10.0)
+
+
 def test_strided_inputs_and_a_column_of_weights(backend):
     logits, target, margins, weight = batch(38, 42)
     check(backend, logits.T[:19, ::2], target[::2] % 19, margins[:38:2], weight[::2, None])
