@@ -1,6 +1,7 @@
 """Fills the tape for stock modules, by watching the torch functions that they call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from pgmwn_fast.meta.rules import ConvolutionRule, ElementRule, LookupRule, Rule
-from pgmwn_fast.meta.tape import affine_rules, linear_rules, node_of, record
+from pgmwn_fast.meta.tape import Tape, affine_rules, linear_rules, node_of, record, recording
 
 # A reader takes a function's own arguments, and returns its data input and its rules, or None to leave the
 # call to the general path.
@@ -172,7 +173,7 @@ _READERS: dict[Callable[..., Any], Callable[..., Reading]] = {
 _RECURRENT = {getattr(torch, name) for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
 
 
-class Observer(TorchFunctionMode):
+class _Observer(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -187,3 +188,10 @@ class Observer(TorchFunctionMode):
         data, rules = reading
         source = None if data is None else node_of(data)  # before the call, which may work in place
         return record(func(*args, **kwargs), source, rules, rows=None)
+
+
+@contextmanager
+def observing(tape: Tape) -> Iterator[None]:
+    # Compiled code would hide its layers.
+    with torch.compiler.set_stance("force_eager"), recording(tape), _Observer():
+        yield

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pgmwn_fast.meta.layout_probe import Probe, candidate_layouts, norm, probe_layouts, sample_factors
-from pgmwn_fast.meta.observer import Observer
+from pgmwn_fast.meta.observer import observing
 from pgmwn_fast.meta.routing import Routes, by_node, find_routes, leaf_of, walk
 from pgmwn_fast.meta.rows import RegularRows
 from pgmwn_fast.meta.sample_gradients import SampleGradients
@@ -97,12 +97,7 @@ class StockRecorder:
 
     def _observe(self, forward: Forward) -> tuple[Tensor, Any, Tape]:
         tape: Tape = []
-        with ExitStack() as stack:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))  # compiled code hides its layers
-            stack.enter_context(recording(tape))
-            if not self._fuse_attention:
-                stack.enter_context(twice_differentiable())
-            stack.enter_context(Observer())
+        with observing(tape), nullcontext() if self._fuse_attention else twice_differentiable():
             losses, features = forward()
         return losses, features, tape if self._use_tape else []
 

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from pgmwn_fast.meta.direction import Direction, meta_direction
 from pgmwn_fast.meta.recorders import StockRecorder, record_own_tape
+from pgmwn_fast.meta.rules import Factored
 from pgmwn_fast.meta.sample_gradients import SampleGradients
 from pgmwn_fast.meta.weight_nets import LossWeightNet, RunningMean, Weighting
 
@@ -133,20 +135,19 @@ class Reweighter:
 
         # Eq. 20: dL_meta/dc[i, k] = -(rate / N) * <g_meta(virtual weights), g[i, k]>.
         with _replaced(virtual, list(self.model.buffers())):
-            meta_losses = self._meta_loss_fn(self.model, meta_batch)
-            meta_loss = (meta_losses[0] if isinstance(meta_losses, tuple) else meta_losses).mean()
-            meta_gradients = torch.autograd.grad(meta_loss * scale, parameters, allow_unused=True)
-        direction = {p: g for p, g in zip(parameters, meta_gradients, strict=True) if g is not None}
+            factorable = () if self._record is record_own_tape else gradients.factorable_weights()
+            forward = partial(self._meta_loss, meta_batch)
+            meta_loss, direction = meta_direction(forward, parameters, factorable, self._one * scale)
         rate = _fold_rates(direction, groups)
         self._update_weight_net(weighting, gradients.dots(direction) * (-rate / scale / scale / len(losses)))
-        del direction, meta_gradients
+        del direction
 
         # Eq. 21, from the same tape.
         with torch.no_grad():
             weighting = self._weigh(features, losses)
         self._weighted_grad(gradients, weighting, parameters)
         self._publish_gradients(gradients.parameters)
-        return StepResult(losses, weighting.weights, features, meta_loss.detach())
+        return StepResult(losses, weighting.weights, features, meta_loss)
 
     def _trained_groups(self) -> list[tuple[list[Tensor], Any]]:
         """The model's parameters that the optimizer updates, itself or through a flat buffer, with their rates."""
@@ -178,6 +179,10 @@ class Reweighter:
             raise ValueError("the losses do not depend on any parameter: is the step inside torch.no_grad()?")
         losses = losses.reshape(len(losses), -1)
         return losses, output[1] if isinstance(output, tuple) else losses.detach().to(self._dtype)
+
+    def _meta_loss(self, batch: Any) -> Tensor:
+        output = self._meta_loss_fn(self.model, batch)
+        return (output[0] if isinstance(output, tuple) else output).mean()
 
     def _weigh(self, features: Any, losses: Tensor) -> Weighting:
         output = self.weight_net(features)
@@ -221,7 +226,7 @@ class Reweighter:
         self.scaler.step(self.weight_optimizer)
 
 
-def _fold_rates(direction: dict[Tensor, Tensor], groups: Sequence[tuple[list[Tensor], Any]]) -> Any:
+def _fold_rates(direction: Direction, groups: Sequence[tuple[list[Tensor], Any]]) -> Any:
     """Scales `direction` by each group's share of the summed rate, and returns that sum.
 
     The rates themselves would push the direction below float16's range.
@@ -230,9 +235,11 @@ def _fold_rates(direction: dict[Tensor, Tensor], groups: Sequence[tuple[list[Ten
         return groups[0][1]
     total = sum(rate for _, rate in groups) + 1e-30
     for group, rate in groups:
-        if moved := [parameter for parameter in group if parameter in direction]:
-            scaled = torch._foreach_mul([direction[parameter] for parameter in moved], rate / total)
-            direction.update(zip(moved, scaled, strict=True))
+        moves = {parameter: direction[parameter] for parameter in group if parameter in direction}
+        if moves:
+            parts = [move.gradients if isinstance(move, Factored) else move for move in moves.values()]
+            for (parameter, move), part in zip(moves.items(), torch._foreach_mul(parts, rate / total), strict=True):
+                direction[parameter] = move._replace(gradients=part) if isinstance(move, Factored) else part
     return total
 
 

@@ -7,11 +7,19 @@ gradient, and any sample's dot product with a direction, without another pass th
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pgmwn_fast.meta.rows import Rows
+
+
+class Factored(NamedTuple):
+    """The gradient of a linear layer's weight, gradients.T @ inputs, left unmultiplied."""
+
+    gradients: Tensor
+    inputs: Tensor
 
 
 @dataclass(eq=False)
@@ -87,6 +95,15 @@ class LinearRule(ProductRule):
 
     def tangent(self, direction: Tensor, dtype: torch.dtype) -> Tensor:
         return torch.nn.functional.linear(self.inputs.to(dtype), direction.to(dtype))
+
+    def factored_tangent(self, direction: Factored, dtype: torch.dtype) -> Tensor:
+        return (self.inputs.to(dtype) @ direction.inputs.to(dtype).T) @ direction.gradients.to(dtype)
+
+    def saving_by_factors(self) -> int:
+        """Multiplications saved by `factored_tangent` over forming the direction, for a batch like this one."""
+        outputs, inputs = self.operand.shape
+        rows = self.inputs.numel() // inputs
+        return rows * (2 * outputs * inputs - rows * (outputs + inputs))
 
 
 @dataclass(eq=False)

@@ -12,8 +12,11 @@ from torch import Tensor
 from pgmwn_fast.meta.general import Jacobian
 from pgmwn_fast.meta.routing import Routes
 from pgmwn_fast.meta.rows import Rows, spread_over
-from pgmwn_fast.meta.rules import ElementRule, ProductRule
+from pgmwn_fast.meta.rules import ElementRule, Factored, LinearRule, ProductRule
 from pgmwn_fast.meta.tape import Call
+
+# Multiplications. Below this, and on a GPU, watching the meta pass costs more than factors save.
+_WORTH_FACTORING = 2e7
 
 
 def output_gradients(
@@ -61,6 +64,7 @@ class SampleGradients:
                     self._small_operands.append(rule.operand)
                     with torch.no_grad():
                         small_gradients.append(rule.sample_gradients(gradients, call.rows))
+        self._needed_whole = {*routes.behind_derived, *self._small_operands}
         # [N * K, all small operands]: one product then serves every bias and gain of the model.
         self._small = None
         if small_gradients:
@@ -117,8 +121,18 @@ class SampleGradients:
                 for target, part in zip(targets, parts, strict=True):
                     target.add_(part)
 
-    def dots(self, direction: Mapping[Tensor, Tensor]) -> Tensor:
-        """[N, K]. A parameter that `direction` lacks does not move."""
+    def factorable_weights(self) -> set[Tensor]:
+        """Linear weights with so few rows that `dots` is much cheaper on a `Factored` direction, as in an MLP."""
+        linear = [r for r, _, g in self._products if isinstance(r, LinearRule) and g[0].dtype != torch.float16]
+        others = {rule.operand for rule, _, _ in self._products if rule not in linear} | self._needed_whole
+        chosen = [r for r in linear if r.operand.is_leaf and r.operand not in others and r.saving_by_factors() > 0]
+        is_worth_it = self._device.type == "cpu" and sum(r.saving_by_factors() for r in chosen) > _WORTH_FACTORING
+        return {rule.operand for rule in chosen} if is_worth_it else set()
+
+    def dots(self, moves: Mapping[Tensor, Tensor | Factored]) -> Tensor:
+        """[N, K]. A parameter that `moves` lacks does not move."""
+        direction = {parameter: move for parameter, move in moves.items() if isinstance(move, Tensor)}
+        factored = {parameter: move for parameter, move in moves.items() if isinstance(move, Factored)}
         dots = torch.zeros(self._shape, dtype=self._dtype, device=self._device)
         if self._general is not None:
             dots += self._general.push_forward(direction)[0].detach() * self._loss_scale
@@ -126,15 +140,18 @@ class SampleGradients:
             tangents = self._shared.push_forward(direction)
             direction = {**direction, **dict(zip(self._derived, tangents, strict=True))}
         with torch.no_grad():
-            self._add_taped_dots(direction, dots)
+            self._add_taped_dots(direction, factored, dots)
         return dots
 
-    def _add_taped_dots(self, direction: Mapping[Tensor, Tensor], dots: Tensor) -> None:
+    def _add_taped_dots(self, direction: Mapping[Tensor, Tensor], factored: Mapping[Tensor, Factored], dots: Tensor) -> None:
         row_sums: dict[tuple[Rows, int], list[Tensor]] = {}
         for rule, rows, gradients in self._products:
-            if rule.operand not in direction:
+            if rule.operand in direction:
+                tangent = rule.tangent(direction[rule.operand], gradients[0].dtype)
+            elif rule.operand in factored and isinstance(rule, LinearRule):
+                tangent = rule.factored_tangent(factored[rule.operand], gradients[0].dtype)
+            else:
                 continue
-            tangent = rule.tangent(direction[rule.operand], gradients[0].dtype)
             if tangent.dtype == torch.float16:  # both factors carry the loss scale
                 tangent = tangent.float()
             others = [axis for axis in range(tangent.dim()) if axis != rows.axis]

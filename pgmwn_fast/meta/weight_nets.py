@@ -48,11 +48,25 @@ def xavier_linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-class LossWeightNet(nn.Sequential):
-    """Meta-Weight-Net (Shu et al. 2019): a sample's weight as a function of its loss."""
+def _with_mean_one(weights: Tensor) -> Tensor:
+    return weights / weights.mean().clamp_min(1e-6)
 
-    def __init__(self, hidden: int = 100) -> None:
-        super().__init__(nn.Linear(1, hidden), nn.ReLU(), nn.Linear(hidden, 1), nn.Sigmoid())
+
+class LossWeightNet(nn.Module):
+    """Meta-Weight-Net (Shu et al. 2019): a sample's weight [N, 1] as a function of its loss [N, 1].
+
+    `normalize` divides the weights by their batch mean. Without it, the meta loss mostly asks for a longer
+    step, and all weights can rise to 1 together.
+    """
+
+    def __init__(self, hidden: int = 100, normalize: bool = True) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(1, hidden), nn.ReLU(), nn.Linear(hidden, 1), nn.Sigmoid())
+        self._normalize = normalize
+
+    def forward(self, losses: Tensor) -> Tensor:
+        weights = self.layers(losses.sum(1, keepdim=True))
+        return _with_mean_one(weights) if self._normalize else weights
 
 
 class _ItemWeigher(nn.Module):
@@ -133,7 +147,7 @@ class PriorWeightNet(nn.Module):
         scalars = (keys - mean) * ((mean_square - mean.square()).clamp_min(0) + 1e-4).rsqrt()
         weights = self.weigher(F.normalize(features.item), F.normalize(features.category), scalars)
 
-        coefficients = weights / weights.mean().clamp_min(1e-6)
+        coefficients = _with_mean_one(weights)
         if features.has_soft_label is not None:
             # What the given label loses goes to the model's own label.
             given = weights.where(features.has_soft_label, coefficients)

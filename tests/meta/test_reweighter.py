@@ -9,7 +9,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from pgmwn_fast import Reweighter
-from pgmwn_fast.meta import LossWeightNet, PriorWeightNet, describe_items, recorders
+from pgmwn_fast.meta import LossWeightNet, PriorWeightNet, describe_items, recorders, sample_gradients
+from pgmwn_fast.meta.rules import LinearRule
 from tests.meta.stock_models import CLASSES, STOCK_MODELS, WIDTH, Custom, dense, vectors
 from tests.second_order import flat, relative_error, second_order_step
 
@@ -28,7 +29,7 @@ class Twins:
     ):
         self.device, self.dtype, self.loss_fn = device, dtype, loss_fn
         self.models = [model.to(device, dtype), copy.deepcopy(model)]
-        self.nets = [(weight_net or LossWeightNet(8)).to(device, dtype)]
+        self.nets = [(weight_net or LossWeightNet(8, normalize=False)).to(device, dtype)]
         self.nets.append(copy.deepcopy(self.nets[0]))
         self.optimizers = [self._optimizer(model) for model in self.models]
         self.net_optimizers = [torch.optim.SGD(net.parameters(), lr=1.0) for net in self.nets]
@@ -99,6 +100,14 @@ def test_equals_second_order_autograd(name, each_device, general_parameters):
     for size in (6, 6, 6, 6, 3, 6):
         twins.check_step(inputs, size)
     assert (not general_parameters) == is_fully_taped
+
+
+@pytest.mark.parametrize("name", STOCK_MODELS)
+def test_meta_gradient_left_in_factors(name, monkeypatch):
+    monkeypatch.setattr(sample_gradients, "_WORTH_FACTORING", 0)
+    monkeypatch.setattr(LinearRule, "saving_by_factors", lambda _: 1)
+    build, inputs, _ = STOCK_MODELS[name]
+    Twins(build()).check_step(inputs)
 
 
 @pytest.mark.parametrize("name", ["mlp", "group norm", "bert"])

@@ -1,0 +1,80 @@
+"""Encoders and titles for the step benchmarks. The weights are random, which changes no timing."""
+
+import functools
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+from pgmwn_fast.data.catalogue import category_indices, category_names, read_catalogue
+from pgmwn_fast.data.tokens import Tokens, tokenize
+from pgmwn_fast.settings import DEFAULT_ENCODER
+from pgmwn_fast.tasks.categorize import Examples
+
+DATA = Path(
+    os.environ.get(
+        "PGMWN_BENCHMARK_DATA", Path(__file__).parents[2] / "shared/data/amazon_electronics/train.csv"
+    )
+)
+SHAPES = {
+    "MiniLM-L6": {
+        "hidden_size": 384,
+        "num_hidden_layers": 6,
+        "num_attention_heads": 12,
+        "intermediate_size": 1536,
+    },
+    "bert-base": {},
+}
+
+
+def bert_config(shape, dropout, **options):
+    return transformers.BertConfig(
+        **SHAPES[shape], hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout, **options
+    )
+
+
+@functools.cache
+def titles():
+    """(what they are, the examples, the category names): real ones if `DATA` exists."""
+    if DATA.exists():
+        catalogue, tokenizer = (
+            read_catalogue(DATA),
+            transformers.AutoTokenizer.from_pretrained(DEFAULT_ENCODER),
+        )
+        names = category_names(catalogue.labels)
+        examples = Examples(
+            tokenize(tokenizer, catalogue.titles, 64), category_indices(catalogue.labels, names)
+        )
+        return "real titles", examples, tokenize(tokenizer, names, 64)
+
+    generator, rows, categories = np.random.default_rng(0), 13_000, 228
+
+    def random_tokens(lengths):
+        ids = 1000 + generator.zipf(1.2, lengths.sum()) % 8000
+        return Tokens(ids.astype(np.int32), np.cumsum(lengths) - lengths, lengths)
+
+    # Like real titles: 21 tokens on average, and about 45 for the longest of 32.
+    tokens = random_tokens(generator.gamma(5, 4.3, rows).astype(np.int64).clip(3, 64))
+    targets = np.concatenate([np.arange(categories), generator.zipf(1.3, rows - categories) % categories])
+    return "generated titles", Examples(tokens, targets), random_tokens(generator.integers(3, 8, categories))
+
+
+def padded_batch(examples, rows, device):
+    """(ids, attention mask, targets), padded to the batch's longest title."""
+    tokens = examples.tokens.select(rows)
+    mask = np.arange(tokens.lengths.max()) < tokens.lengths[:, None]
+    ids = np.zeros(mask.shape, dtype=np.int64)
+    ids[mask] = tokens.ids[(tokens.starts[:, None] + np.arange(mask.shape[1]))[mask]]
+    return [
+        torch.from_numpy(array).to(device) for array in (ids, mask.astype(np.int64), examples.targets[rows])
+    ]
+
+
+def classifier_losses(model, batch, precision=None):
+    ids, mask, targets = batch
+    with torch.autocast(ids.device.type, precision, enabled=precision is not None):
+        return torch.nn.functional.cross_entropy(
+            model(ids, attention_mask=mask).logits.float(), targets, reduction="none"
+        )
