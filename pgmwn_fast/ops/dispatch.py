@@ -41,7 +41,7 @@ def obstacle(kernel: str, device: torch.device) -> str | None:
         return (
             None if extension.cuda else "the CUDA extension was not built with an nvcc that suits this torch"
         )
-    if torch.cuda.get_device_capability(device)[0] < 8:
+    if torch.cuda.get_device_properties(device).major < 8:
         return "Triton needs compute capability 8.0 or later"
     return None
 

@@ -24,7 +24,7 @@ def _reference_loss(target: Tensor, margins: Tensor, settings: Settings) -> Call
 def _gradients(
     settings: Settings, wanted: Sequence[bool], upstream: Tensor, *tensors: Any
 ) -> tuple[Tensor | None, Tensor | None]:
-    of_logits, of_weight = ldam_launch.backward(upstream, None, wanted[0], *tensors, *settings)
+    of_logits, of_weight = ldam_launch.backward(upstream, None, wanted[0], *tensors + settings)
     return of_logits if wanted[0] else None, of_weight if wanted[1] else None
 
 

@@ -4,24 +4,29 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy
 import pytest
+import torch
 
 triton = pytest.importorskip("triton")
 
 from pgmwn_kernels import nearest, order  # noqa: E402
 from triton.backends.compiler import GPUTarget  # noqa: E402
-from triton.compiler import ASTSource  # noqa: E402
 
 from .conftest import INTERPRETING  # noqa: E402
 
 pytestmark = pytest.mark.skipif(INTERPRETING, reason="an interpreted kernel cannot be compiled")
-each_architecture = pytest.mark.parametrize("architecture", [80, 90])
 
-# What a block may use on the smallest GPUs of compute capability 8.
-SHARED_MEMORY_BYTES = 99 * 1024
+# What a block may use on the smallest GPUs of compute capability 8, and on those of 9.
+SHARED_MEMORY_BYTES = {80: 99 * 1024, 90: 227 * 1024}
 
 
+@pytest.mark.skipif(
+    triton.__version__.startswith("3.6") and numpy.lib.NumpyVersion(numpy.__version__) >= "2.4.0",
+    reason="this interpreter's loops fail on this NumPy",
+)
 @pytest.mark.parametrize("tests", ["test_order.py", "test_nearest.py"])
 def test_the_interpreter_passes_the_tests_of_the_other_back_ends(tests):
     command = [
@@ -37,56 +42,57 @@ def test_the_interpreter_passes_the_tests_of_the_other_back_ends(tests):
     assert run.returncode == 0 and " passed" in run.stdout, run.stdout + run.stderr
 
 
-def assert_compiles(kernel, architecture, types, constants, **options):
-    """Arguments in neither `types` nor `constants` are sizes."""
-    signature = {
-        name: "constexpr" if name in constants else types.get(name, "i32") for name in kernel.arg_names
-    }
-    # Aligned pointers and widths let the compiler pipeline its loads, which takes the most shared memory.
-    aligned = {
-        (position,): [["tt.divisibility", 16]]
-        for position, (name, kind) in enumerate(signature.items())
-        if kind.startswith("*") or name == "width"
-    }
-    target = GPUTarget("cuda", architecture, 32)
-    compiled = triton.compile(
-        ASTSource(kernel, signature, constants, aligned), target=target, options=options
+@pytest.fixture(params=SHARED_MEMORY_BYTES, ids="sm_{}".format)
+def compiled(request, monkeypatch):
+    """Turns every launch into a compilation for one architecture, and collects the compiled kernels."""
+    architecture, kernels = request.param, []
+    absent_gpu = SimpleNamespace(
+        get_current_device=lambda: -architecture,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: GPUTarget("cuda", architecture, 32),
     )
-    assert compiled.asm["cubin"]
-    assert architecture > 80 or compiled.metadata.shared <= SHARED_MEMORY_BYTES
+    monkeypatch.setattr(triton.runtime.jit, "driver", SimpleNamespace(active=absent_gpu))
+    run = triton.JITFunction.run
+
+    def compile_only(kernel, *arguments, **options):
+        kernels.append(run(kernel, *arguments, **options | {"warmup": True}))
+
+    monkeypatch.setattr(triton.JITFunction, "run", compile_only)
+    return kernels
 
 
-@each_architecture
+def assert_usable(kernels, count):
+    assert len(kernels) == count
+    for kernel in kernels:
+        assert (
+            kernel.asm["cubin"] and kernel.metadata.shared <= SHARED_MEMORY_BYTES[kernel.metadata.target.arch]
+        )
+
+
+def test_the_order_kernel_compiles(compiled):
+    scores, group = torch.empty(3, 32), torch.empty(32, dtype=torch.int64)
+    order.order_loss(scores, scores, group, (2, 1, 2), (0.1, 1.0, 0.03), torch.empty(()), scores)
+    score = torch.empty(1, 1, dtype=torch.float64)
+    order.order_loss(score, group[None, :1], None, (0,), (1.0,), score.new_empty(()), score)
+    assert_usable(compiled, 2)
+    assert "%first_coefficient: f64" in compiled[1].asm["ttir"]
+
+
 @pytest.mark.parametrize(
-    ("real", "constants"),
-    [("fp32", {"ORDERS": 3, "RULES": 0b100110}), ("fp64", {"ORDERS": 1, "RULES": 0, "group": None})],
-)
-def test_the_order_kernel_compiles(architecture, real, constants):
-    types = dict.fromkeys(["scores", "keys", "loss", "gradient"], f"*{real}")
-    types |= {f"{position}_coefficient": "fp64" for position in ("first", "second", "third")}
-    types |= {"group": "*i64", "workspace": "*fp64"}
-    assert_compiles(order.order_loss_kernel, architecture, types, constants)
-
-
-@each_architecture
-@pytest.mark.parametrize(
-    ("stored", "real", "tiling", "constants"),
+    ("dtype", "categories", "width", "queries"),
     [
-        ("fp32", "fp32", nearest.LARGE_TILES, {"rows": None}),
-        ("bf16", "fp32", nearest.SMALL_TILES, {}),
-        ("fp64", "fp64", nearest.SMALL_TILES, {}),
+        (torch.float32, 2000, 64, None),
+        (torch.float32, 229, 1, 32),
+        (torch.bfloat16, 2000, 64, None),
+        (torch.float64, 2000, 64, 1),
     ],
+    ids=str,
 )
-def test_the_nearest_kernels_compile(architecture, stored, real, tiling, constants):
-    types = dict.fromkeys(["norms", "distance", "upstream"], f"*{real}")
-    types |= dict.fromkeys(["table", "gradient"], f"*{stored}")
-    types |= {"rows": "*i64", "nearest": "*i64", "finalists": "*fp64"}
-    tiles = {
-        "BLOCK_QUERIES": tiling.queries,
-        "BLOCK_CANDIDATES": tiling.candidates,
-        "BLOCK_DEPTH": tiling.depth,
-    }
-    options = {"num_warps": tiling.warps, "num_stages": tiling.stages}
-    assert_compiles(nearest.search_kernel, architecture, types, constants | tiles, **options)
-    assert_compiles(nearest.finish_kernel, architecture, types, constants)
-    assert_compiles(nearest.backward_kernel, architecture, types, constants)
+def test_the_nearest_kernels_compile(compiled, dtype, categories, width, queries):
+    table = torch.empty(categories, width, dtype=dtype)
+    norms = torch.empty(categories, dtype=torch.promote_types(dtype, torch.float32))
+    distance, index = norms[:queries], norms[:queries].long()
+    rows = index if queries else None
+    nearest.forward(table, norms, rows, distance, index)
+    nearest.backward(table, norms, rows, index, distance, distance, table)
+    assert_usable(compiled, 3)
