@@ -30,7 +30,8 @@ inline void bind_ldam(pybind11::module_& module) {
       "ldam_backward",
       [](const LdamFields& batch, Address upstream, int64_t upstream_stride, Address logits_gradient,
          Address weight_gradient, Address executor) {
-        ldam_backward(to_batch(batch), {upstream, upstream_stride, logits_gradient, weight_gradient}, executor);
+        ldam_backward(to_batch(batch), {upstream, upstream_stride, logits_gradient, weight_gradient},
+                      executor);
       },
       WithoutGil());
   module.def(

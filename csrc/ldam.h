@@ -39,8 +39,8 @@ struct LdamGradients {
 // The second derivative: the gradients of <direction, the logits' gradient>.
 struct LdamCurvature {
   LdamGradients gradients;  // none of them optional
-  Address direction;    // [N, C], of the logits' dtype
-  Address of_upstream;  // [N], to be summed if upstream is one number
+  Address direction;        // [N, C], of the logits' dtype
+  Address of_upstream;      // [N], to be summed if upstream is one number
 };
 
 // `executor` is the number of threads on the CPU, and the stream on CUDA.
@@ -105,7 +105,7 @@ PGMWN_SHARED Real row_upstream(const LdamBatch& batch, const LdamGradients& grad
   return at<Real>(gradients.upstream)[row * gradients.upstream_stride] / Real(divisor(batch));
 }
 
-// The gradient is slope * exp(scale * (logit - shift)) - offset for another class, and at_target for the target.
+// Another class's logit gets slope * exp(scale * (logit - shift)) - offset.
 template <class Real>
 struct LdamRowGradient {
   Real shift, slope, offset, at_target;
@@ -123,7 +123,7 @@ PGMWN_SHARED LdamRowGradient<Real> row_gradient(const LdamBatch& batch, const Ld
           factor * (Real(batch.smoothing) - share - saved.miss), upstream * saved.loss};
 }
 
-// The logits' second derivative is slope * exp(scale * (logit - shift)) * (direction - centre) for another class.
+// Another class's logit gets slope * exp(scale * (logit - shift)) * (direction - centre).
 template <class Real>
 struct LdamRowCurvature {
   Real slope, centre, at_target;
@@ -148,7 +148,8 @@ PGMWN_SHARED LdamRowCurvature<Real> row_curvature(const LdamBatch& batch, const 
 }
 
 template <class Real>
-PGMWN_SHARED void store_row_terms(const LdamCurvature& curvature, int64_t row, const LdamRowCurvature<Real>& terms) {
+PGMWN_SHARED void store_row_terms(const LdamCurvature& curvature, int64_t row,
+                                  const LdamRowCurvature<Real>& terms) {
   at<Real>(curvature.gradients.weight)[row] = terms.of_weight;
   at<Real>(curvature.of_upstream)[row] = terms.of_upstream;
 }

@@ -1,4 +1,4 @@
-// Vectors as wide as the instruction set that this file is compiled for, through GCC's and Clang's vector types.
+// Vectors as wide as the instruction set being compiled for, through GCC's and Clang's vector types.
 #pragma once
 
 #include <cstdint>
@@ -94,7 +94,8 @@ using HalfWords = VectorOf<uint16_t, kVectorBytes / 2>::type;
 template <class Stored>
 inline Lanes<RealOf<Stored>> load(const Stored* source, int count = kLanes<RealOf<Stored>>) {
   if constexpr (std::is_same_v<Stored, BFloat16>) {
-    return (Lanes<float>)(__builtin_convertvector(load_first<HalfWords>(source, count), Lanes<uint32_t>) << 16);
+    return (Lanes<float>)(__builtin_convertvector(load_first<HalfWords>(source, count), Lanes<uint32_t>)
+                          << 16);
   } else {
     return load_first<Lanes<Stored>>(source, count);
   }
@@ -105,7 +106,8 @@ inline void store(Stored* destination, Lanes<RealOf<Stored>> values, int count =
   if constexpr (std::is_same_v<Stored, BFloat16>) {
     // Rounds to nearest, ties to even.
     const auto bits = (Lanes<uint32_t>)values;
-    const auto rounded = values == values ? (bits + 0x7fff + ((bits >> 16) & 1)) >> 16 : splat<uint32_t>(0x7fc0);
+    const auto rounded =
+        values == values ? (bits + 0x7fff + ((bits >> 16) & 1)) >> 16 : splat<uint32_t>(0x7fc0);
     store_first(destination, __builtin_convertvector(rounded, HalfWords), count);
   } else {
     store_first(destination, values, count);
@@ -182,8 +184,9 @@ inline Lanes<Real> exp_nonpositive(Lanes<Real> x) {
   const Lanes<Real> rounded = bounded * Real(1.44269504088896340736) + rounder;
   const Lanes<Real> power = rounded - rounder;
   const Lanes<Real> rest = (bounded - power * ln2_high) - power * ln2_low;
-  const auto two_to_power = (Lanes<Real>)((Lanes<std::make_unsigned_t<Integer<Real>>>)rounded << mantissa_bits);
-  return x < cutoff ? Lanes<Real>{} : two_to_power * exp_series<Real, 0, single ? 6 : 13>(rest);
+  const auto two_to_power =
+      (Lanes<Real>)((Lanes<std::make_unsigned_t<Integer<Real>>>)rounded << mantissa_bits);
+  return x < cutoff ? Lanes<Real>{} : two_to_power * exp_series < Real, 0, single ? 6 : 13 > (rest);
 }
 
 }  // namespace pgmwn

@@ -50,7 +50,8 @@ __attribute__((flatten)) LdamRow<Real> forward_row(const LdamBatch& batch, int64
 }
 
 template <class Stored, class Real = RealOf<Stored>>
-__attribute__((flatten)) void backward_row(const LdamBatch& batch, const LdamGradients& gradients, int64_t row) {
+__attribute__((flatten)) void backward_row(const LdamBatch& batch, const LdamGradients& gradients,
+                                           int64_t row) {
   const LdamRowGradient<Real> gradient = row_gradient<Real>(batch, gradients, row);
   if (gradients.weight) at<Real>(gradients.weight)[row] = gradient.of_weight;
   if (!gradients.logits) return;

@@ -89,8 +89,9 @@ void nearest_fold(int dtype, Address products, int64_t height, int64_t width, in
     using Real = decltype(real);
     parallel_for(height, width, threads, [&](int64_t row) {
       const int64_t query = first_query + row;
-      const auto [score, column] = best_of_row(at<Real>(products) + row * width, at<Real>(norms) + first_column,
-                                               width, category_of(rows, query) - first_column);
+      const auto [score, column] =
+          best_of_row(at<Real>(products) + row * width, at<Real>(norms) + first_column, width,
+                      category_of(rows, query) - first_column);
       if (score > at<Real>(best)[query]) {
         at<Real>(best)[query] = score;
         at<int64_t>(nearest)[query] = first_column + column;

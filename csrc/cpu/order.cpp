@@ -56,7 +56,8 @@ std::vector<int64_t> group_ranks(const int64_t* group, int64_t rows) {
   return ranks;
 }
 
-// Adds the pairs of sorted row i to the totals and the gradient. It skips partners whose label is `own_label`.
+// Adds the pairs of sorted row i to the totals and the gradient. It skips partners whose label is
+// `own_label`.
 template <class Real>
 __attribute__((flatten)) void add_pairs(int64_t i, const SortedRow& row, const Real* scores,
                                         const Integer<Real>* labels, Integer<Real> own_label, Real* gradient,
@@ -82,7 +83,8 @@ __attribute__((flatten)) void add_pairs(int64_t i, const SortedRow& row, const R
     });
     using Doubles = typename VectorOf<double, kLanes<Real> * sizeof(double)>::type;
     const auto multiply = [](auto left, auto right) { return left * right + left + right; };
-    totals.loss += sum(hinges) + std::log1p(reduce(__builtin_convertvector(product_less_one, Doubles), multiply));
+    totals.loss +=
+        sum(hinges) + std::log1p(reduce(__builtin_convertvector(product_less_one, Doubles), multiply));
     totals.pairs += sum(pairs);
     gradient[i] += sum(slopes);
   }

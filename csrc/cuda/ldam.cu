@@ -42,8 +42,8 @@ __device__ Real block_sum(Real value) {
   return block_reduce(value, [](Real left, Real right) { return left + right; });
 }
 
-// Calls body(values, first) on this thread's share of a row, where values[i] is column first + i * blockDim.x.
-// The target's column and those past the end read as -inf.
+// Calls body(values, first) on this thread's share of a row, where values[i] is column first + i *
+// blockDim.x. The target's column and those past the end read as -inf.
 template <class Stored, class Body>
 __device__ void for_others(const LdamBatch& batch, int64_t row, int64_t target, Body body) {
   using Real = RealOf<Stored>;
@@ -109,7 +109,8 @@ __global__ void __launch_bounds__(kMaxThreads) forward_kernel(LdamBatch batch, R
 template <class Real>
 __global__ void __launch_bounds__(kMaxThreads) total_kernel(LdamBatch batch, Real* loss) {
   double total = 0;
-  for (int64_t row = threadIdx.x; row < batch.rows; row += blockDim.x) total += weighted_loss<Real>(batch, row);
+  for (int64_t row = threadIdx.x; row < batch.rows; row += blockDim.x)
+    total += weighted_loss<Real>(batch, row);
   total = block_sum(total);
   if (threadIdx.x == 0) *loss = total / divisor(batch);
 }
@@ -181,7 +182,8 @@ void over_rows(const LdamBatch& batch, Launch launch) {
     default: throw std::invalid_argument("the CUDA kernel does not take this dtype");
   }
   const cudaError_t error = cudaGetLastError();
-  if (error != cudaSuccess) throw std::runtime_error(std::string("LDAM kernel: ") + cudaGetErrorString(error));
+  if (error != cudaSuccess)
+    throw std::runtime_error(std::string("LDAM kernel: ") + cudaGetErrorString(error));
 }
 
 }  // namespace
