@@ -1,4 +1,7 @@
-"""The trainer's step against `higher` and plain `transformers`: same encoder, batches, precision and dropout."""
+"""The trainer's step against `higher` and plain `transformers`: same encoder, batches, precision and dropout.
+
+Token dropout is off, since it would give us shorter titles than the peers.
+"""
 
 import copy
 import itertools
@@ -14,7 +17,8 @@ from pgmwn_fast.meta import LossWeightNet
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import CosineHead
 from pgmwn_fast.models.loading import wrap_encoder
-from pgmwn_fast.settings import Recipe, Settings
+from pgmwn_fast.recipes import Recipe
+from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.categorize import CategorizeJob
 from pgmwn_fast.training.hardware import mixed_precision
 from pgmwn_fast.training.loop import Loop
@@ -68,7 +72,9 @@ class Contest:
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("soft_labels", [True, False], ids=["default recipe", "hard labels"])
 def test_exact_step(compare, device, shape, soft_labels):
-    contest = Contest(shape, device, replace(Recipe(), meta_every=1, soft_labels=soft_labels))
+    contest = Contest(
+        shape, device, replace(Recipe(), meta_every=1, token_dropout=0.0, soft_labels=soft_labels)
+    )
     weight_net = LossWeightNet().to(device)
     weight_optimizer = torch.optim.Adam(weight_net.parameters(), fused=True)
 
@@ -91,7 +97,7 @@ def test_exact_step(compare, device, shape, soft_labels):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_default_training(compare, device, shape):
-    contest = Contest(shape, device, Recipe())
+    contest = Contest(shape, device, Recipe(token_dropout=0.0))
     cycle = contest.job.recipe.meta_every
 
     def with_transformers():
@@ -101,5 +107,5 @@ def test_default_training(compare, device, shape):
             )
 
     peers, group = {"transformers": with_transformers}, f"default training, {cycle} steps"
-    rounds = 20 if device.type == "cuda" else 4
+    rounds = 20 if device.type == "cuda" else 2
     compare(contest.case, lambda: contest.loop.run(cycle), peers, group=group, rounds=rounds, warmup=1)

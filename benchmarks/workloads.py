@@ -53,7 +53,7 @@ def titles():
 
     def random_tokens(lengths):
         ids = 1000 + generator.zipf(1.2, lengths.sum()) % 8000
-        return Tokens(ids.astype(np.int32), np.cumsum(lengths) - lengths, lengths)
+        return Tokens.of(ids.astype(np.int32), lengths)
 
     # Like real titles: 21 tokens on average, and about 45 for the longest of 32.
     tokens = random_tokens(generator.gamma(5, 4.3, rows).astype(np.int64).clip(3, 64))
@@ -66,7 +66,7 @@ def padded_batch(examples, rows, device):
     tokens = examples.tokens.select(rows)
     mask = np.arange(tokens.lengths.max()) < tokens.lengths[:, None]
     ids = np.zeros(mask.shape, dtype=np.int64)
-    ids[mask] = tokens.ids[(tokens.starts[:, None] + np.arange(mask.shape[1]))[mask]]
+    ids[mask] = tokens.flatten()[0]
     return [
         torch.from_numpy(array).to(device) for array in (ids, mask.astype(np.int64), examples.targets[rows])
     ]

@@ -4,9 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pgmwn_fast import evaluate, predict, train
+from pgmwn_fast import compare, evaluate, predict, train
 
-_COMMANDS = {"train": train, "predict": predict, "evaluate": evaluate}
+_COMMANDS = {"train": train, "predict": predict, "evaluate": evaluate, "compare": compare}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -12,7 +12,8 @@ from pgmwn_fast.data.tokens import tokenize
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import HEADS
 from pgmwn_fast.models.loading import wrap_encoder
-from pgmwn_fast.settings import RECIPES, Settings
+from pgmwn_fast.recipes import choose_recipe
+from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.categorize import CategorizeJob, Examples
 
 PACKED_FAMILIES = ["bert", "roberta", "xlm-roberta", "distilbert"]
@@ -76,6 +77,14 @@ def save_tiny_encoder(folder, family="bert"):
     return folder
 
 
+def demo_examples(rows):
+    """The examples and the tokenised category names."""
+    demo = demo_catalogue(rows)
+    names = category_names(demo.labels)
+    examples = Examples(tokenize(TOKENIZER, demo.titles, 64), category_indices(demo.labels, names))
+    return examples, tokenize(TOKENIZER, names, 64)
+
+
 def tiny_job(
     recipe="default",
     family="bert",
@@ -87,13 +96,11 @@ def tiny_job(
     method="pgmwn-ldam",
     **changes,
 ):
-    settings = Settings(replace(RECIPES[recipe], **changes), batch_size=batch_size, method=method)
-    demo = demo_catalogue(rows)
-    names = category_names(demo.labels)
+    settings = Settings(replace(choose_recipe(recipe, method), **changes), batch_size=batch_size)
+    examples, names = demo_examples(rows)
     encoder = wrap_encoder(tiny_model(family), settings.recipe.pooling)
     model = Classifier(encoder, HEADS[settings.recipe.head](len(names), encoder.width)).to(device, dtype)
     model.precision = precision
-    examples = Examples(tokenize(TOKENIZER, demo.titles, 64), category_indices(demo.labels, names))
-    job = CategorizeJob(model, examples, tokenize(TOKENIZER, names, 64), settings)
+    job = CategorizeJob(model, examples, names, settings)
     model.train()
     return job

@@ -36,6 +36,7 @@ class Catalogue:
             titles=[self.titles[i] for i in indices],
             labels=[self.labels[i] for i in indices],
             row_numbers=[self.row_numbers[i] for i in indices],
+            rows_read=len(indices),
             ids=self.ids and [self.ids[i] for i in indices],
         )
 

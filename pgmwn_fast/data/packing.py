@@ -58,14 +58,9 @@ class Packer:
 
     def pack(self, tokens: Tokens) -> TokenBatch:
         places, lines, length = self._place(tokens.lengths)
-        owner = np.repeat(np.arange(len(tokens)), tokens.lengths)
-        position = np.arange(len(owner)) - (np.cumsum(tokens.lengths) - tokens.lengths)[owner]
+        ids, owner, position = tokens.flatten()
         grid = _filler(lines, length, len(tokens))
-        grid.reshape(3, -1)[:, places[owner] + position] = (
-            tokens.ids[tokens.starts[owner] + position],
-            position,
-            owner,
-        )
+        grid.reshape(3, -1)[:, places[owner] + position] = ids, position, owner
         return TokenBatch(torch.from_numpy(grid), len(tokens))
 
     def line_counts(self, tokens: Tokens, samples: int) -> list[int]:

@@ -4,10 +4,39 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from pgmwn_fast.data.catalogue import Catalogue, category_indices, category_names
+
+HELD_OUT_SHARE = 0.1
 _NOT_LETTERS = re.compile(r"[\W\d_]+")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The labelled files of a run."""
+
+    data: Catalogue
+    valid: Catalogue | None = None
+    test: Catalogue | None = None
+    trusted: Catalogue | None = None
+    """For meta batches."""
+
+    def split(self, seed: int) -> tuple[np.ndarray, Catalogue, Catalogue | None]:
+        """The training rows of `data`, the validation rows and the test rows.
+
+        Without `valid`, a part of `data` is held out for it, and another for a missing `test`.
+        """
+        data = self.data
+        if self.valid is not None:
+            return np.arange(len(data)), self.valid, self.test
+        targets = category_indices(data.labels, category_names(data.labels))
+        shares = [HELD_OUT_SHARE] * (1 if self.test else 2)
+        pinned = self.trusted.titles if self.trusted else ()
+        training_rows, *held_out = split_rows(data.titles, targets, shares, seed, pinned)
+        return training_rows, data.select(held_out[0]), self.test or data.select(held_out[1])
 
 
 def _twin_key(title: str) -> str:
@@ -16,15 +45,17 @@ def _twin_key(title: str) -> str:
 
 
 def split_rows(
-    titles: Sequence[str], targets: np.ndarray, shares: Sequence[float], seed: int
+    titles: Sequence[str], targets: np.ndarray, shares: Sequence[float], seed: int, pinned: Sequence[str] = ()
 ) -> list[np.ndarray]:
     """The indices of the training rows, then of one held-out part per share.
 
-    Every category keeps at least one training row.
+    Every category keeps at least one training row, and twins of the `pinned` titles are never held out.
     """
     twins = defaultdict(list)
     for row, title in enumerate(titles):
         twins[_twin_key(title)].append(row)
+    for title in pinned:
+        twins.pop(_twin_key(title), None)
 
     sizes = np.bincount(targets)
     # A random start rounds each category's quota up or down, so that small categories are held out too.

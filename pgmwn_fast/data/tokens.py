@@ -20,11 +20,29 @@ class Tokens:
     starts: np.ndarray
     lengths: np.ndarray
 
+    @classmethod
+    def of(cls, ids: np.ndarray, lengths: np.ndarray) -> "Tokens":
+        return cls(ids, np.cumsum(lengths) - lengths, lengths)
+
     def __len__(self) -> int:
         return len(self.lengths)
 
     def select(self, rows: np.ndarray | slice) -> "Tokens":
         return Tokens(self.ids, self.starts[rows], self.lengths[rows])
+
+    def flatten(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each token's id, its text and its position in that text."""
+        owner = np.repeat(np.arange(len(self)), self.lengths)
+        position = np.arange(len(owner)) - (np.cumsum(self.lengths) - self.lengths)[owner]
+        return self.ids[self.starts[owner] + position], owner, position
+
+    def thinned(self, share: float, generator: np.random.Generator) -> "Tokens":
+        """Leaves out each token with the chance `share`, but for the two ends and one between them."""
+        ids, owner, position = self.flatten()
+        spared = generator.integers(1, np.maximum(self.lengths - 1, 2))
+        is_kept = (position == 0) | (position == self.lengths[owner] - 1) | (position == spared[owner])
+        is_kept |= generator.random(len(ids)) >= share
+        return Tokens.of(ids[is_kept], np.bincount(owner[is_kept]))
 
 
 def tokenize(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Tokens:
@@ -46,5 +64,4 @@ def tokenize(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Tokens:
         ]  # a tokenizer with no special tokens can give none
         ids.append(np.fromiter(chain.from_iterable(rows), dtype=np.int32))
         lengths.extend(map(len, rows))
-    sizes = np.array(lengths, dtype=np.int64)
-    return Tokens(np.concatenate(ids), np.cumsum(sizes) - sizes, sizes)
+    return Tokens.of(np.concatenate(ids), np.array(lengths, dtype=np.int64))

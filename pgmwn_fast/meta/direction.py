@@ -43,7 +43,9 @@ def meta_direction(
     return loss.detach(), direction
 
 
-def _single_uses(loss: Tensor, tape: Tape, weights: Collection[Tensor]) -> dict[Tensor, tuple[Call, LinearRule]]:
+def _single_uses(
+    loss: Tensor, tape: Tape, weights: Collection[Tensor]
+) -> dict[Tensor, tuple[Call, LinearRule]]:
     uses: dict[Tensor, list[tuple[Call, LinearRule]]] = {}
     for call in tape:
         rule = call.rules[0]
@@ -52,4 +54,6 @@ def _single_uses(loss: Tensor, tape: Tape, weights: Collection[Tensor]) -> dict[
             uses.setdefault(rule.operand, []).append((call, rule))
     routes = find_routes(loss, tape, list(uses))
     used_elsewhere = {*routes.general, *routes.behind_derived}
-    return {weight: found[0] for weight, found in uses.items() if len(found) == 1 and weight not in used_elsewhere}
+    return {
+        weight: found[0] for weight, found in uses.items() if len(found) == 1 and weight not in used_elsewhere
+    }

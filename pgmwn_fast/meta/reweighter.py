@@ -42,6 +42,7 @@ class Reweighter:
         meta_loss_fn: the loss on the meta batch, which is averaged. The default is `loss_fn`.
         meta_strength: if set, the meta-gradient by the weights is divided by its running RMS and multiplied by
             this number over N, so that its pull does not depend on the learning rate.
+        priors_every_step: a step with no meta batch still trains the weight net, on its penalty alone.
         scaler: a `torch.amp.GradScaler`, for float16.
         tape: False sends every parameter through the general path.
     """
@@ -56,6 +57,7 @@ class Reweighter:
         *,
         meta_loss_fn: LossFunction | None = None,
         meta_strength: float | None = None,
+        priors_every_step: bool = False,
         scaler: torch.amp.GradScaler | None = None,
         tape: bool = True,
     ) -> None:
@@ -72,11 +74,14 @@ class Reweighter:
         self._dtype = dtype = torch.float64 if is_double else torch.float32
         self._device = device = self._trained_groups()[0][0][0].device
         self.weight_net = LossWeightNet().to(device, dtype) if weight_net is None else weight_net
-        self.weight_optimizer = weight_optimizer or torch.optim.Adam(self.weight_net.parameters(), lr=1e-3)
+        self._net_parameters = [p for p in self.weight_net.parameters() if p.requires_grad]
+        if weight_optimizer is None and self._net_parameters:
+            weight_optimizer = torch.optim.Adam(self._net_parameters, lr=1e-3)
+        self.weight_optimizer = weight_optimizer
         self.scaler = scaler or torch.amp.GradScaler(enabled=False)
         self.mean_square = RunningMean().to(device, dtype)
         """Of the meta-gradient, for `meta_strength`."""
-        self._meta_strength = meta_strength
+        self._meta_strength, self._priors_every_step = meta_strength, priors_every_step
         self._one = torch.ones((), device=device, dtype=dtype)
         self._record = record_own_tape if getattr(model, "records_own_tape", False) else StockRecorder(tape)
 
@@ -98,16 +103,17 @@ class Reweighter:
             part.load_state_dict(state[name])
 
     def _stateful_parts(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("weight_net", "weight_optimizer", "scaler", "mean_square")
-        }
+        names = "weight_net", "weight_optimizer", "scaler", "mean_square"
+        return {name: part for name in names if (part := getattr(self, name)) is not None}
 
     def _plain_step(self, batch: Any) -> StepResult:
         parameters = [parameter for group, _ in self._trained_groups() for parameter in group]
         losses, features = self._losses(batch)
-        with torch.no_grad():
+        with torch.set_grad_enabled(self._priors_every_step):
             weighting = self._weigh(features, losses)
-        loss = (weighting.coefficients * losses).sum() / len(losses)
+        if weighting.penalty is not None and self._priors_every_step:
+            self._descend(weighting.penalty)
+        loss = (weighting.coefficients.detach() * losses).sum() / len(losses)
         gradients = torch.autograd.grad(self.scaler.scale(loss), parameters, allow_unused=True)
         found = {
             p: gradient for p, gradient in zip(parameters, gradients, strict=True) if gradient is not None
@@ -116,7 +122,7 @@ class Reweighter:
             self._gradient_of(unused).zero_()
         torch._foreach_copy_([self._gradient_of(p) for p in found], list(found.values()))
         self._publish_gradients(set(found))
-        return StepResult(losses.detach(), weighting.weights, features, None)
+        return StepResult(losses.detach(), weighting.weights.detach(), features, None)
 
     def _meta_step(self, batch: Any, meta_batch: Any) -> StepResult:
         groups = self._trained_groups()
@@ -218,11 +224,13 @@ class Reweighter:
             size = size.clamp_min(torch.finfo(size.dtype).tiny) * len(meta_gradient)
             meta_gradient = meta_gradient / size * self._meta_strength
         objective = (weighting.coefficients * meta_gradient).sum()
-        if weighting.penalty is not None:
-            objective = objective + weighting.penalty
+        self._descend(objective if weighting.penalty is None else objective + weighting.penalty)
+
+    def _descend(self, objective: Tensor) -> None:
+        if self.weight_optimizer is None:
+            raise ValueError("the weight net has nothing to learn: call step() without a meta batch")
         self.weight_optimizer.zero_grad(set_to_none=False)
-        trained = [parameter for parameter in self.weight_net.parameters() if parameter.requires_grad]
-        self.scaler.scale(objective).backward(inputs=trained)
+        self.scaler.scale(objective).backward(inputs=self._net_parameters)
         self.scaler.step(self.weight_optimizer)
 
 
@@ -238,7 +246,9 @@ def _fold_rates(direction: Direction, groups: Sequence[tuple[list[Tensor], Any]]
         moves = {parameter: direction[parameter] for parameter in group if parameter in direction}
         if moves:
             parts = [move.gradients if isinstance(move, Factored) else move for move in moves.values()]
-            for (parameter, move), part in zip(moves.items(), torch._foreach_mul(parts, rate / total), strict=True):
+            for (parameter, move), part in zip(
+                moves.items(), torch._foreach_mul(parts, rate / total), strict=True
+            ):
                 direction[parameter] = move._replace(gradients=part) if isinstance(move, Factored) else part
     return total
 

@@ -123,10 +123,16 @@ class SampleGradients:
 
     def factorable_weights(self) -> set[Tensor]:
         """Linear weights with so few rows that `dots` is much cheaper on a `Factored` direction, as in an MLP."""
-        linear = [r for r, _, g in self._products if isinstance(r, LinearRule) and g[0].dtype != torch.float16]
+        linear = [
+            r for r, _, g in self._products if isinstance(r, LinearRule) and g[0].dtype != torch.float16
+        ]
         others = {rule.operand for rule, _, _ in self._products if rule not in linear} | self._needed_whole
-        chosen = [r for r in linear if r.operand.is_leaf and r.operand not in others and r.saving_by_factors() > 0]
-        is_worth_it = self._device.type == "cpu" and sum(r.saving_by_factors() for r in chosen) > _WORTH_FACTORING
+        chosen = [
+            r for r in linear if r.operand.is_leaf and r.operand not in others and r.saving_by_factors() > 0
+        ]
+        is_worth_it = (
+            self._device.type == "cpu" and sum(r.saving_by_factors() for r in chosen) > _WORTH_FACTORING
+        )
         return {rule.operand for rule in chosen} if is_worth_it else set()
 
     def dots(self, moves: Mapping[Tensor, Tensor | Factored]) -> Tensor:
@@ -143,7 +149,9 @@ class SampleGradients:
             self._add_taped_dots(direction, factored, dots)
         return dots
 
-    def _add_taped_dots(self, direction: Mapping[Tensor, Tensor], factored: Mapping[Tensor, Factored], dots: Tensor) -> None:
+    def _add_taped_dots(
+        self, direction: Mapping[Tensor, Tensor], factored: Mapping[Tensor, Factored], dots: Tensor
+    ) -> None:
         row_sums: dict[tuple[Rows, int], list[Tensor]] = {}
         for rule, rows, gradients in self._products:
             if rule.operand in direction:

@@ -70,7 +70,7 @@ class LossWeightNet(nn.Module):
 
 
 class _ItemWeigher(nn.Module):
-    """Eq. 2, 4, 6 and 7."""
+    """Eq. 2, 4, 6 and 7, up to the sigmoid."""
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
@@ -87,7 +87,7 @@ class _ItemWeigher(nn.Module):
             self.neighbour(torch.cat([category, neighbour_distance], dim=1)),
             self.item(torch.cat([category, item, distance], dim=1)),
         ]
-        return self.out(self.mix(torch.cat(parts, dim=1).relu()).relu()).sigmoid().squeeze(1)
+        return self.out(self.mix(torch.cat(parts, dim=1).relu()).relu()).squeeze(1)
 
 
 def _prior_keys(features: ItemFeatures) -> Tensor:
@@ -97,8 +97,9 @@ def _prior_keys(features: ItemFeatures) -> Tensor:
 class PaperWeightNet(nn.Module):
     """The weight net and the priors as printed (Eq. 2-15), for embeddings of `width` numbers."""
 
-    def __init__(self, width: int, hidden: int = 32) -> None:
+    def __init__(self, width: int, hidden: int = 32, priors: bool = True) -> None:
         super().__init__()
+        self._priors = priors
         self.weigher = _ItemWeigher(width, hidden)
         self.frequency_score = xavier_linear(1 + width, 1)
         self.distance_score = xavier_linear(1 + 2 * width, 1)
@@ -106,8 +107,8 @@ class PaperWeightNet(nn.Module):
 
     def forward(self, features: ItemFeatures) -> Weighting:
         keys = _prior_keys(features)
-        weights = self.weigher(features.item, features.category, keys)
-        if not torch.is_grad_enabled():
+        weights = self.weigher(features.item, features.category, keys).sigmoid()
+        if not self._priors or not torch.is_grad_enabled():
             return Weighting(weights, weights)
         with_category = torch.cat([weights[:, None], features.category], dim=1)
         with_item = torch.cat([weights[:, None], features.item, features.category], dim=1)
@@ -125,34 +126,38 @@ class PriorWeightNet(nn.Module):
     """The default weight net, for embeddings of `width` numbers.
 
     Its priors score a row by its weight alone. The printed ones pass the weight through a free layer, which can
-    learn either sign.
+    learn either sign. It starts from sigmoid(1 - distance / 2) and learns a correction to that: from a random
+    start, a short run ends before the weights tell wrong labels from right ones.
     """
 
     def __init__(
         self,
         width: int,
         hidden: int = 32,
+        priors: bool = True,
         prior_coefficients: tuple[float, float, float] = (0.1, 1.0, 0.03),
         prior_sharpness: float = 4.0,
     ) -> None:
         super().__init__()
         self.weigher = _ItemWeigher(width, hidden)
         self.moments = RunningMean(2, 3, 1)  # the mean and the mean square of each scalar input
-        self._prior_coefficients = prior_coefficients
+        self._priors, self._prior_coefficients = priors, prior_coefficients
+        nn.init.zeros_(self.weigher.out.weight)
         self._prior_sharpness = prior_sharpness
 
     def forward(self, features: ItemFeatures) -> Weighting:
         keys = _prior_keys(features._replace(frequency=features.frequency.clamp_min(1).log()))
         mean, mean_square = self.moments(torch.stack([keys, keys.square()]).mean(2, keepdim=True))
         scalars = (keys - mean) * ((mean_square - mean.square()).clamp_min(0) + 1e-4).rsqrt()
-        weights = self.weigher(F.normalize(features.item), F.normalize(features.category), scalars)
+        learned = self.weigher(F.normalize(features.item), F.normalize(features.category), scalars)
+        weights = (learned + 1 - features.distance / 2).sigmoid()
 
         coefficients = _with_mean_one(weights)
         if features.has_soft_label is not None:
             # What the given label loses goes to the model's own label.
             given = weights.where(features.has_soft_label, coefficients)
             coefficients = torch.stack([given, (1 - weights) * features.has_soft_label], dim=1)
-        if not torch.is_grad_enabled():
+        if not self._priors or not torch.is_grad_enabled():
             return Weighting(weights, coefficients)
         scores = (self._prior_sharpness * weights).expand(3, -1)
         penalty = prior_order_loss(scores, keys, features.target, coefficients=self._prior_coefficients)

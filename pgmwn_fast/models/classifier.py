@@ -1,7 +1,6 @@
 """An encoder and a head: titles in, a score per category out."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,18 +9,9 @@ from pgmwn_fast.data.packing import Packer, TokenBatch
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.meta.tape import twice_differentiable
 from pgmwn_fast.models.encoder import Encoder
-from pgmwn_fast.models.heads import Head
+from pgmwn_fast.models.heads import Head, Scores
 
 _INFERENCE_BATCH = {"cpu": 64, "cuda": 512}
-
-
-class Scores(NamedTuple):
-    scores: Tensor
-    """[N, C]."""
-    items: Tensor
-    """[N, D]."""
-    categories: Tensor
-    """[C, D]."""
 
 
 class Classifier(nn.Module):
@@ -51,8 +41,7 @@ class Classifier(nn.Module):
         if live_names is not None:
             with twice_differentiable():
                 names = self.embed(live_names)
-        scores, categories = self.head(items, names)
-        return Scores(scores, items, categories)
+        return self.head(items, names)
 
     def _batches(self, tokens: Tokens) -> Iterator[tuple[slice, TokenBatch]]:
         self.eval()
@@ -71,6 +60,3 @@ class Classifier(nn.Module):
         """The scores of `titles`, a batch at a time and in order. Leaves the model in evaluation mode."""
         for rows, batch in self._batches(titles):
             yield rows, self(batch)
-
-    def prediction_logits(self, scores: Tensor) -> Tensor:
-        return self.head.scale * scores + self.head.shift

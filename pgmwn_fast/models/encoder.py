@@ -44,6 +44,10 @@ class Encoder(nn.Module, ABC):
     def to_transformers(self) -> Any:
         """The `transformers` model, holding the current weights."""
 
+    @abstractmethod
+    def word_table(self) -> Tensor:
+        """The parameter that holds the token embeddings."""
+
     def train_only_tokens(self, token_ids: np.ndarray) -> None:
         """A promise that only these tokens will be seen, which an encoder may use to skip the others' rows."""
 
@@ -68,3 +72,6 @@ class GeneralEncoder(Encoder):
 
     def to_transformers(self) -> Any:
         return self.model
+
+    def word_table(self) -> Tensor:
+        return self.model.get_input_embeddings().weight

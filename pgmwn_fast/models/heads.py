@@ -1,7 +1,7 @@
 """Classifiers that score an item against the encoded category names."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,9 +12,20 @@ from pgmwn_fast.meta.rows import RegularRows
 from pgmwn_fast.meta.weight_nets import xavier_linear
 
 
+class Scores(NamedTuple):
+    scores: Tensor
+    """[N, C]."""
+    items: Tensor
+    """[N, D]."""
+    categories: Tensor
+    """[C, D], in the space of `items`."""
+
+
 class Head(nn.Module, ABC):
-    scale: ClassVar[float]
+    scale: ClassVar[float] = 1.0
     """Logits are this times the scores."""
+    max_margin: ClassVar[float] = 0.5
+    """LDAM's margin for the rarest category, taken off the score."""
     names: Tensor
     """[C, D] the category names as last encoded."""
     shift: Tensor
@@ -26,28 +37,27 @@ class Head(nn.Module, ABC):
         self.register_buffer("shift", torch.zeros(categories))
 
     @abstractmethod
-    def forward(self, items: Tensor, names: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores [N, C], and the categories [C, D] in the items' space."""
+    def forward(self, items: Tensor, names: Tensor) -> Scores:
+        """`items` [N, D] and `names` [C, D] come from the encoder."""
 
 
 class CosineHead(Head):
     """The cosine to a table: each category's encoded name plus a learned offset."""
 
     scale = 20.0
+    max_margin = 0.1
 
     def __init__(self, categories: int, width: int) -> None:
         super().__init__(categories, width)
         self.offsets = nn.Parameter(torch.zeros(categories, width))
 
-    def forward(self, items: Tensor, names: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, items: Tensor, names: Tensor) -> Scores:
         table = F.normalize(F.normalize(names) + self.offsets)
-        return tape.linear(F.normalize(items), table, None, RegularRows(0, len(items))), table
+        return Scores(tape.linear(F.normalize(items), table, None, RegularRows(0, len(items))), items, table)
 
 
 class PaperHead(Head):
     """Eq. 16-17: the dot product after two layers that items and categories share."""
-
-    scale = 1.0
 
     def __init__(self, categories: int, width: int) -> None:
         super().__init__(categories, width)
@@ -59,9 +69,23 @@ class PaperHead(Head):
             vectors = tape.linear(vectors, layer.weight, layer.bias, rows).relu()
         return vectors
 
-    def forward(self, items: Tensor, names: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, items: Tensor, names: Tensor) -> Scores:
         rows = RegularRows(0, len(items))
-        return tape.linear(self._transform(items, rows), self._transform(names, None), None, rows), names
+        scores = tape.linear(self._transform(items, rows), self._transform(names, None), None, rows)
+        return Scores(scores, items, names)
 
 
-HEADS: dict[str, type[Head]] = {"cosine": CosineHead, "paper": PaperHead}
+class MlpHead(PaperHead):
+    """The three layers of the paper's baselines. It does not read the names."""
+
+    def __init__(self, categories: int, width: int) -> None:
+        super().__init__(categories, width)
+        self.last = xavier_linear(width, categories)
+
+    def forward(self, items: Tensor, names: Tensor) -> Scores:
+        rows = RegularRows(0, len(items))
+        hidden = self._transform(items, rows)
+        return Scores(tape.linear(hidden, self.last.weight, self.last.bias, rows), hidden, self.last.weight)
+
+
+HEADS: dict[str, type[Head]] = {"cosine": CosineHead, "paper": PaperHead, "mlp": MlpHead}

@@ -107,6 +107,9 @@ class PackedEncoder(Encoder):
         self.layers = nn.ModuleList(_Layer(layer, family, config.num_attention_heads) for layer in layers)
         self.register_buffer("token_ids", None)
 
+    def word_table(self) -> Tensor:
+        return self.words
+
     def train_only_tokens(self, token_ids: np.ndarray) -> None:
         # A catalogue uses a small part of the vocabulary, which can be most of a model's weights.
         table = self.to_transformers().embeddings.word_embeddings.weight.detach()

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import safetensors.numpy
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.encoder import Pooling
 from pgmwn_fast.models.heads import HEADS
 from pgmwn_fast.models.loading import load_encoder, quiet_transformers
+from pgmwn_fast.models.ngrams import NgramModel
 
 FORMAT_VERSION = 1
 
@@ -29,6 +31,7 @@ class ModelCard:
     max_tokens: int
     text_columns: Sequence[str]
     label_column: str
+    ngram_weight: float
     categories: Sequence[str]
 
 
@@ -37,16 +40,22 @@ class TrainedModel:
     classifier: Classifier
     tokenizer: Any
     card: ModelCard
+    ngrams: NgramModel | None = None
 
     def tokenize(self, texts: Sequence[str]) -> Tokens:
         return tokenize(self.tokenizer, texts, self.card.max_tokens)
 
     def top_categories(self, titles: Tokens, count: int = 1) -> tuple[Tensor, Tensor]:
         """The probabilities and the indices of each title's best categories, [n, count] each, on the CPU."""
-        probabilities = torch.empty(len(titles), count)
+        head, probabilities = self.classifier.head, torch.empty(len(titles), count)
         indices = torch.empty(len(titles), count, dtype=torch.long)
         for rows, output in self.classifier.infer(titles):
-            best = self.classifier.prediction_logits(output.scores).softmax(1).topk(count)
+            logits = head.scale * output.scores + head.shift
+            if self.ngrams is not None:
+                logits += self.card.ngram_weight * torch.from_numpy(
+                    self.ngrams.scores(titles.select(rows))
+                ).to(logits)
+            best = logits.softmax(1).topk(count)
             probabilities[rows], indices[rows] = best.values.cpu(), best.indices.cpu()
         if not probabilities.isfinite().all():
             raise UserError("the model's scores are not finite numbers")
@@ -58,6 +67,8 @@ class TrainedModel:
             model.save_pretrained(folder / "encoder", state_dict=_unshared(model.state_dict()))
             self.tokenizer.save_pretrained(folder / "encoder")
         safetensors.torch.save_file(_unshared(self.classifier.head.state_dict()), folder / "head.safetensors")
+        if self.ngrams is not None:
+            safetensors.numpy.save_file(self.ngrams.to_arrays(), folder / "ngrams.safetensors")
         card = {"format_version": FORMAT_VERSION, **asdict(self.card)}
         (folder / "model.json").write_text(json.dumps(card, indent=2, ensure_ascii=False), encoding="utf-8")
 
@@ -75,11 +86,14 @@ class TrainedModel:
             encoder, tokenizer = load_encoder(str((folder / "encoder").absolute()), card.pooling)
             head = HEADS[card.head](len(card.categories), encoder.width)
             head.load_state_dict(safetensors.torch.load_file(folder / "head.safetensors"))
+            ngrams = None
+            if card.ngram_weight:
+                ngrams = NgramModel.from_arrays(safetensors.numpy.load_file(folder / "ngrams.safetensors"))
         except UserError:
             raise
         except (ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
             raise UserError(f"the model in {folder} is damaged: {type(error).__name__}: {error}") from error
-        return cls(Classifier(encoder, head).to(device).eval(), tokenizer, card)
+        return cls(Classifier(encoder, head).to(device).eval(), tokenizer, card, ngrams)
 
 
 def _unshared(state: dict[str, Tensor]) -> dict[str, Tensor]:

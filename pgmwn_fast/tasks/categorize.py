@@ -5,19 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pgmwn_fast.data.packing import Packer, TokenBatch
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.meta import PaperWeightNet, PriorWeightNet, Reweighter
+from pgmwn_fast.meta.fixed_weights import SuperLossWeights, UniformWeights
+from pgmwn_fast.meta.weight_nets import xavier_linear
 from pgmwn_fast.models.classifier import Classifier
+from pgmwn_fast.models.heads import MlpHead
+from pgmwn_fast.recipes import Recipe
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.objective import Batch, Objective
 from pgmwn_fast.training.loop import Job
 from pgmwn_fast.training.optimizers import flat_optimizer, rate_share, set_rate
 from pgmwn_fast.training.state import TrainingState
-
-_WEIGHT_NETS = {"prior": PriorWeightNet, "paper": PaperWeightNet}
 
 
 class Examples(NamedTuple):
@@ -41,6 +43,30 @@ def meta_chances(targets: np.ndarray, margins: np.ndarray | None) -> np.ndarray:
         is_eligible[order] = 2 * rank < sizes[targets[order]]
     chances = is_eligible * np.sqrt(sizes[targets]) / np.bincount(targets, is_eligible)[targets]
     return chances / chances.sum()
+
+
+def _draw(cumulative_chances: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+    """Unlike `Generator.choice`, this does not pass over all rows at every step."""
+    return np.searchsorted(cumulative_chances, generator.random(count) * cumulative_chances[-1], side="right")
+
+
+def _weight_net(recipe: Recipe, width: int) -> nn.Module:
+    if recipe.weighting == "uniform":
+        return UniformWeights()
+    if recipe.weighting == "superloss":
+        return SuperLossWeights()
+    return (PriorWeightNet if recipe.weighting == "prior" else PaperWeightNet)(width, priors=recipe.priors)
+
+
+def _model_optimizer(model: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
+    words = model.encoder.word_table()
+    layers = [parameter for parameter in model.encoder.parameters() if parameter is not words]
+    groups = [
+        (layers, recipe.encoder_rate),
+        ([words], recipe.word_rate),
+        (model.head.parameters(), recipe.head_rate),
+    ]
+    return flat_optimizer(recipe.optimizer, groups)
 
 
 class CategorizeJob(Job):
@@ -73,25 +99,24 @@ class CategorizeJob(Job):
         live_names = (
             Packer.fitting([names], is_packed).pack(names).to(device) if recipe.live_categories else None
         )
-        self.objective = Objective(settings, class_counts, live_names).to(device, dtype)
-        weight_net = _WEIGHT_NETS[recipe.weight_net](model.encoder.width).to(device, dtype)
+        self.objective = Objective(recipe, model.head, class_counts, live_names).to(device, dtype)
+        weight_net = _weight_net(recipe, model.encoder.width).to(device, dtype)
+        optimizers = [_model_optimizer(model, recipe)]
+        if net_parameters := list(weight_net.parameters()):
+            optimizers.append(flat_optimizer("adam", [(net_parameters, recipe.weight_net_rate)]))
         self.reweighter = Reweighter(
             model,
-            flat_optimizer(
-                recipe.optimizer, [(model.encoder, recipe.encoder_rate), (model.head, recipe.head_rate)]
-            ),
+            optimizers[0],
             self.objective.training_losses,
             weight_net,
-            flat_optimizer("adam", [(weight_net, recipe.weight_net_rate)]),
+            *optimizers[1:],
             meta_loss_fn=self.objective.meta_losses,
-            meta_strength=recipe.meta_strength,
+            meta_strength=recipe.meta_strength and recipe.meta_strength * recipe.meta_every,
+            priors_every_step=True,
             scaler=torch.amp.GradScaler(device.type, enabled=model.precision == torch.float16),
         )
-        self.state = TrainingState(
-            [model, weight_net, self.objective, self.reweighter.mean_square],
-            [self.reweighter.optimizer, self.reweighter.weight_optimizer],
-            self.reweighter.scaler,
-        )
+        modules = [model, weight_net, self.objective, self.reweighter.mean_square]
+        self.state = TrainingState(modules, optimizers, self.reweighter.scaler)
 
     def meta_rows(self, step: int) -> np.ndarray:
         generator, targets = self.random("meta", step), self._meta_examples.targets
@@ -102,18 +127,19 @@ class CategorizeJob(Job):
             is_judged = epoch > 0 and self._meta_examples is self._examples
             margins = self.objective.history.mean_margins().cpu().numpy() if is_judged else None
             self._meta_pool = epoch, np.cumsum(meta_chances(targets, margins))
-        cumulative = self._meta_pool[1]
-        return np.searchsorted(cumulative, generator.random(self.batch_size) * cumulative[-1], side="right")
+        return _draw(self._meta_pool[1], self.batch_size, generator)
 
     def prepare(self, step: int, steps: int) -> list[Tensor]:
         for optimizer in self.state.optimizers:
             set_rate(optimizer, rate_share(step, steps, self.recipe.warmup_share))
         drawn = [(self._examples, self.batch_rows(step))]
-        if step % self.recipe.meta_every == 0:
+        if self.recipe.meta_every and step % self.recipe.meta_every == 0:
             drawn.append((self._meta_examples, self.meta_rows(step)))
-        packed = self.pack(*(examples.tokens.select(rows) for examples, rows in drawn))
+        titles = [examples.tokens.select(rows) for examples, rows in drawn]
+        if self.recipe.token_dropout:
+            titles[0] = titles[0].thinned(self.recipe.token_dropout, self.random("tokens", step))
         targets_and_rows = np.array([[examples.targets[rows], rows] for examples, rows in drawn])
-        return [torch.from_numpy(targets_and_rows), *(batch.grid for batch in packed)]
+        return [torch.from_numpy(targets_and_rows), *(batch.grid for batch in self.pack(*titles))]
 
     def batches(self, inputs: Sequence[Tensor]) -> list[Batch]:
         """The training batch, then the meta batch if the step has one."""
@@ -123,3 +149,19 @@ class CategorizeJob(Job):
     def step(self, inputs: Sequence[Tensor]) -> Tensor:
         result = self.reweighter.step(*self.batches(inputs))
         return (result.losses[:, 0] + 0 * result.weights).mean()  # a weight that is not finite shows here too
+
+
+class RetrainJob(CategorizeJob):
+    """The second stage of cRT (Kang et al. 2020): a new last layer, on batches with all categories equally likely."""
+
+    name = "retraining the classifier"
+
+    def __init__(self, model: Classifier, examples: Examples, names: Tokens, settings: Settings) -> None:
+        assert isinstance(model.head, MlpHead)
+        model.requires_grad_(False)
+        model.head.last = xavier_linear(model.encoder.width, len(names)).to(model.head.names)
+        super().__init__(model, examples, names, settings)
+        self._cumulative_chances = np.cumsum(1 / np.bincount(examples.targets)[examples.targets])
+
+    def batch_rows(self, step: int) -> np.ndarray:
+        return _draw(self._cumulative_chances, self.batch_size, self.random("rows", step))

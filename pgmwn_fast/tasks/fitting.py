@@ -1,6 +1,7 @@
 """Algorithm 1 from end to end: labelled titles in; a model, its metrics and a label audit out."""
 
 import logging
+import sys
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 
 from pgmwn_fast.data.catalogue import Catalogue, category_names
-from pgmwn_fast.data.splitting import split_rows
+from pgmwn_fast.data.splitting import Inputs
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.models.classifier import Classifier
@@ -19,13 +20,13 @@ from pgmwn_fast.models.saved import ModelCard, TrainedModel
 from pgmwn_fast.ops import backends, verify_kernels
 from pgmwn_fast.report.audit import Audit
 from pgmwn_fast.settings import Settings
-from pgmwn_fast.tasks.categorize import CategorizeJob, Examples
+from pgmwn_fast.tasks.categorize import CategorizeJob, Examples, RetrainJob
+from pgmwn_fast.tasks.ngram_fitting import fit_ngrams
 from pgmwn_fast.tasks.scoring import audit_labels, score, to_examples
 from pgmwn_fast.tasks.simcse import SimCSEJob
 from pgmwn_fast.training.hardware import choose_device, mixed_precision
-from pgmwn_fast.training.loop import Loop
+from pgmwn_fast.training.loop import Job, Loop
 
-HELD_OUT_SHARE = 0.1
 _FEW_VALIDATION_ROWS = 100
 
 logger = logging.getLogger(__name__)
@@ -38,48 +39,41 @@ class Run:
     audit: Audit
 
 
-def fit(
-    data: Catalogue,
-    settings: Settings,
-    valid: Catalogue | None = None,
-    test: Catalogue | None = None,
-    trusted: Catalogue | None = None,
-) -> Run:
-    """Without `valid`, a part of `data` is held out for it, and another for a missing `test`."""
-    device = choose_device(settings.device)
+def fit(inputs: Inputs, settings: Settings) -> Run:
+    data, recipe, device = inputs.data, settings.recipe, choose_device(settings.device)
+    training_rows, valid, test = inputs.split(settings.seed)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(settings.seed)
         model = _untrained_model(data, settings, device)
-        given = {"--data": data, "--valid": valid, "--test": test, "--meta-data": trusted}
+        given = {"--data": data, "--valid": valid, "--test": test, "--meta-data": inputs.trusted}
         parts = {name: to_examples(model, part, name) for name, part in given.items() if part is not None}
-        names = model.tokenize(model.card.categories)
+        names, training = model.tokenize(model.card.categories), parts["--data"].select(training_rows)
         used_tokens = [np.unique(tokens.ids) for tokens in (names, *(part.tokens for part in parts.values()))]
         model.classifier.encoder.train_only_tokens(np.concatenate(used_tokens))
-
-        examples, training_rows = parts["--data"], np.arange(len(data))
-        if valid is None:
-            wanted = [name for name in ("--valid", "--test") if name not in parts]
-            shares = [HELD_OUT_SHARE] * len(wanted)
-            training_rows, *held_out = split_rows(data.titles, examples.targets, shares, settings.seed)
-            parts |= {name: examples.select(rows) for name, rows in zip(wanted, held_out, strict=True)}
         _describe_split(len(training_rows), len(names), parts["--valid"])
 
         _run_simcse(model, [data.titles[row] for row in training_rows], settings)
-        meta_examples = _known_labels_only(parts.get("--meta-data"), len(names))
-        job = CategorizeJob(model.classifier, examples.select(training_rows), names, settings, meta_examples)
+        trusted = _known_labels_only(parts.get("--meta-data"), len(names))
+        job = CategorizeJob(model.classifier, training, names, settings, trusted)
         progress = _run_epochs(model, job, names, parts["--valid"], settings)
+        if recipe.retrain_classifier:
+            _run_stage(RetrainJob(model.classifier, training, names, settings), settings, epochs=1)
+    if recipe.ngram_weight:
+        rivals = job.objective.history.likeliest_categories(training.targets)
+        model.ngrams = fit_ngrams(training.tokens, training.targets, rivals, settings.seed)
 
     metrics = {
         "test": score(model, parts.get("--test")),
-        **progress,
+        "valid": score(model, parts["--valid"]),
         "rows": {"read": data.rows_read, "used": len(data), "skipped": data.rows_read - len(data)},
         "categories": len(names),
         "backends": backends(device),
         "device": device.type,
         "precision": str(model.classifier.precision or torch.float32).removeprefix("torch."),
+        **progress,
         "settings": asdict(settings),
     }
-    return Run(model, metrics, audit_labels(model.classifier, job, examples, training_rows))
+    return Run(model, metrics, audit_labels(model.classifier, job, parts["--data"], training_rows))
 
 
 def _untrained_model(data: Catalogue, settings: Settings, device: torch.device) -> TrainedModel:
@@ -98,7 +92,13 @@ def _untrained_model(data: Catalogue, settings: Settings, device: torch.device) 
         logger.warning(message)
     max_tokens = min(settings.max_tokens, encoder.max_tokens)
     card = ModelCard(
-        recipe.head, recipe.pooling, max_tokens, data.text_columns, data.label_column, categories
+        recipe.head,
+        recipe.pooling,
+        max_tokens,
+        data.text_columns,
+        data.label_column,
+        recipe.ngram_weight,
+        categories,
     )
     return TrainedModel(classifier, tokenizer, card)
 
@@ -127,9 +127,11 @@ def _run_simcse(model: TrainedModel, titles: list[str], settings: Settings) -> N
         return
     texts = list(dict.fromkeys([*titles, *model.card.categories]))  # a repeat would be its own negative
     job = SimCSEJob(model.classifier, model.tokenize(texts), settings)
-    steps = settings.simcse_steps or settings.recipe.simcse_epochs * job.steps_per_epoch
-    if settings.simcse_steps is None:
-        steps = min(steps, settings.max_steps or steps)
+    _run_stage(job, settings, settings.recipe.simcse_epochs, settings.simcse_steps)
+
+
+def _run_stage(job: Job, settings: Settings, epochs: int, steps: int | None = None) -> None:
+    steps = steps or min(epochs * job.steps_per_epoch, settings.max_steps or sys.maxsize)
     with Loop(job, steps, settings.show_progress) as loop:
         loop.run(steps)
 
@@ -156,7 +158,6 @@ def _run_epochs(
     for module, state in zip(job.state.modules, best_states, strict=True):
         module.load_state_dict(state)
     return {
-        "valid": epochs[best]["valid"],
         "train_steps": job.state.step,
         "train_seconds": loop.seconds,
         "cuda_graphs": loop.runner.use_graphs,

@@ -1,5 +1,6 @@
 """What the model has thought of each training row so far."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +15,8 @@ class RowHistory(nn.Module):
     probabilities: Tensor
     """[n, kept] of the row's likeliest categories, averaged with the factor 0.5 per visit."""
     categories: Tensor
+    category_totals: Tensor
+    """[C, 2] the visits to each category's rows, and the sum of their margins."""
 
     def __init__(self, rows: int, categories: int) -> None:
         super().__init__()
@@ -22,9 +25,24 @@ class RowHistory(nn.Module):
         self.register_buffer("margin_sums", torch.zeros(rows))
         self.register_buffer("probabilities", torch.zeros(rows, kept))
         self.register_buffer("categories", torch.zeros(rows, kept, dtype=torch.long))
+        self.register_buffer("category_totals", torch.zeros(categories, 2))
 
     def mean_margins(self) -> Tensor:
         return self.margin_sums / self.visits.clamp_min(1)
+
+    def distances(self, mean_margins: Tensor, target: Tensor) -> Tensor:
+        """Minus the margin, forgiven by as much as the whole category falls short.
+
+        Otherwise every row of a category that is hard, or not yet learned, would look wrong and be relabelled.
+        """
+        visits, margin_sums = self.category_totals[target].unbind(1)
+        return (margin_sums / visits.clamp_min(1)).clamp_max(0) - mean_margins
+
+    def likeliest_categories(self, targets: np.ndarray) -> np.ndarray:
+        """[n, kept]. A row that has not been visited has only its own."""
+        return np.where(
+            self.visits.cpu().numpy()[:, None] > 0, self.categories.cpu().numpy(), targets[:, None]
+        )
 
     def blend(self, rows: Tensor, margins: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
         """The margins [N] and probabilities [N, C] of one more visit, averaged with the past."""
@@ -35,10 +53,13 @@ class RowHistory(nn.Module):
         blended = probabilities.lerp(past, 0.5 * (visits[:, None] > 0).to(past.dtype))
         return (self.margin_sums[rows] + margins) / (visits + 1), blended
 
-    def visit(self, rows: Tensor, margins: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+    def visit(
+        self, rows: Tensor, target: Tensor, margins: Tensor, probabilities: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """`blend`, and remember it. No row comes twice in `rows`."""
         mean_margins, blended = self.blend(rows, margins, probabilities)
         self.probabilities[rows], self.categories[rows] = blended.topk(self.categories.shape[1])
         self.margin_sums[rows] += margins
         self.visits[rows] += 1
+        self.category_totals.index_add_(0, target, torch.stack([torch.ones_like(margins), margins], dim=1))
         return mean_margins, blended

@@ -41,7 +41,8 @@ class SimCSEJob(Job):
         self._model, self._texts = model, texts
         model.encoder.dropout = _DROPOUT
         self._projection = xavier_linear(model.encoder.width, model.encoder.width).to(model.head.names)
-        self._optimizer = flat_optimizer("adamw", [(model.encoder, _RATE), (self._projection, _RATE)])
+        trained = [*model.encoder.parameters(), *self._projection.parameters()]
+        self._optimizer = flat_optimizer("adamw", [(trained, _RATE)])
         scaler = torch.amp.GradScaler(model.device.type, enabled=model.precision == torch.float16)
         self.state = TrainingState([model, self._projection], [self._optimizer], scaler)
 

@@ -26,11 +26,13 @@ def flatten(parameters: Iterable[Tensor]) -> nn.Parameter:
     return flat
 
 
-def flat_optimizer(name: OptimizerName, groups: Sequence[tuple[nn.Module, float]]) -> Optimizer:
-    """`groups` pairs each module with its peak learning rate."""
+def flat_optimizer(name: OptimizerName, groups: Sequence[tuple[Iterable[Tensor], float]]) -> Optimizer:
+    """`groups` pairs parameters with their peak learning rate."""
     options = []
-    for module, rate in groups:
-        flat = flatten(parameter for parameter in module.parameters() if parameter.requires_grad)
+    for parameters, rate in groups:
+        if not (trained := [parameter for parameter in parameters if parameter.requires_grad]):
+            continue
+        flat = flatten(trained)
         # A Python number would be frozen into a CUDA graph.
         options.append({"params": [flat], "lr": torch.tensor(rate, device=flat.device), "peak_lr": rate})
     if name == "sgd":

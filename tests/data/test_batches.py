@@ -12,7 +12,7 @@ from tests.tiny import TOKENIZER
 
 def numbered_tokens(lengths):
     lengths = np.array(lengths)
-    return Tokens(np.arange(1, lengths.sum() + 1, dtype=np.int32), np.cumsum(lengths) - lengths, lengths)
+    return Tokens.of(np.arange(1, lengths.sum() + 1, dtype=np.int32), lengths)
 
 
 @given(st.lists(st.integers(1, 64), min_size=1, max_size=40), st.booleans())

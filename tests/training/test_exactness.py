@@ -31,7 +31,11 @@ def check_steps(recipe, device, meta_term_alone=False, **options):
             )
     twin, strength = theirs.reweighter, theirs.recipe.meta_strength
     normalize = strength and RunningRms(strength)
-    encoder_rate, head_rate = (group["lr"] for group in twin.optimizer.param_groups)
+    layer_rate, word_rate, head_rate = (group["lr"] for group in twin.optimizer.param_groups)
+
+    def rate_of(name):
+        is_words = twin.model.get_parameter(name) is twin.model.encoder.word_table()
+        return (head_rate if name.startswith("head") else word_rate if is_words else layer_rate).double()
 
     steps = ours.steps_per_epoch + 2  # into the second epoch, where soft labels begin
     for step in range(steps):
@@ -50,7 +54,7 @@ def check_steps(recipe, device, meta_term_alone=False, **options):
             *theirs.batches(inputs),
             meta_loss_fn=theirs.objective.meta_losses,
             normalize=normalize,
-            rate_of=lambda name: (encoder_rate if name.startswith("encoder") else head_rate).double(),
+            rate_of=rate_of,
         )
         both = ours.reweighter, twin
         assert relative_error(*(flat(p.grad for p in r.weight_net.parameters()) for r in both)) < 1e-9
@@ -71,7 +75,13 @@ def test_step_equals_second_order_autograd(recipe, method, each_device):
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_meta_term_alone_where_the_priors_cannot_hide_it(recipe, each_device):
     check_steps(
-        recipe, each_device, meta_term_alone=True, encoder_rate=1e-2, head_rate=1e-2, meta_strength=None
+        recipe,
+        each_device,
+        meta_term_alone=True,
+        encoder_rate=1e-2,
+        word_rate=1e-2,
+        head_rate=1e-2,
+        meta_strength=None,
     )
 
 

@@ -106,12 +106,22 @@ def test_paper_loss_is_equations_16_to_18(method):
 
 def test_history_averages_margins_and_halves_old_predictions():
     history, rows = RowHistory(3, 2), torch.tensor([2])
-    history.visit(rows, torch.tensor([4.0]), torch.tensor([[1.0, 0.0]]))
-    history.visit(rows, torch.tensor([1.0]), torch.tensor([[0.0, 1.0]]))
+    history.visit(rows, torch.tensor([0]), torch.tensor([4.0]), torch.tensor([[1.0, 0.0]]))
+    history.visit(rows, torch.tensor([0]), torch.tensor([1.0]), torch.tensor([[0.0, 1.0]]))
     margins, probabilities = history.blend(rows, torch.tensor([1.0]), torch.tensor([[0.0, 1.0]]))
     assert margins.tolist() == [2.0]
     assert probabilities.tolist() == [[0.25, 0.75]]
     assert history.visits.tolist() == [0, 0, 2]
+
+
+def test_a_category_that_is_not_yet_learned_is_not_taken_for_wrong():
+    history, target, margins = (
+        RowHistory(4, 2),
+        torch.tensor([0, 0, 1, 1]),
+        torch.tensor([-7.0, -9.0, 12.0, -8.0]),
+    )
+    history.visit(torch.arange(4), target, margins, torch.full((4, 2), 0.5))
+    assert history.distances(margins, target).tolist() == [-1.0, 1.0, -12.0, 8.0]
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=60))
