@@ -47,6 +47,8 @@ class Settings:
             raise UserError(f"--learning-rate must be above 0, not {self.recipe.encoder_rate}")
 
     def training_steps(self, steps_per_epoch: int) -> int:
+        if self.max_steps and not self.epochs:
+            return self.max_steps
         recipe = self.recipe
         enough = min(max(recipe.epochs, -(-recipe.min_steps // steps_per_epoch)), recipe.max_epochs)
         steps = (self.epochs or enough) * steps_per_epoch

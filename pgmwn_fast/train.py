@@ -27,8 +27,8 @@ def _train(arguments: argparse.Namespace) -> None:
         metrics = run.metrics | {"method": arguments.method, "synthetic_data": arguments.data is None}
         (folder / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
     for part in ("valid", "test"):
-        if metrics[part] is not None:
-            print(f"{part}:", ", ".join(f"{name} {value:.3f}" for name, value in metrics[part].items()))
+        if run.metrics[part] is not None:
+            print(f"{part}:", ", ".join(f"{name} {value:.3f}" for name, value in run.metrics[part].items()))
     print(f"The model, metrics.json and label_audit.csv are in {out}")
 
 

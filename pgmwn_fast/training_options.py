@@ -29,7 +29,7 @@ def add_training_options(parser: Parser) -> None:
     add("--encoder", default=defaults.encoder, metavar="NAME_OR_FOLDER", help="default: %(default)s")
     add("--recipe", choices=RECIPES, default="default", help="paper is PGMWN as printed")
     add("--epochs", type=int, metavar="N", help=f"default: {defaults.recipe.epochs}, more for a small file")
-    add("--max-steps", type=int, metavar="N", help="stop after N steps")
+    add("--max-steps", type=int, metavar="N", help="train for N steps, or --epochs if that is less")
     add("--batch-size", type=int, default=defaults.batch_size, metavar="N", help="default: %(default)s")
     add("--learning-rate", type=float, metavar="RATE", help="the encoder's; the others keep their ratio")
     add("--max-tokens", type=int, default=defaults.max_tokens, metavar="N", help="default: %(default)s")
@@ -52,7 +52,8 @@ def settings_from(arguments: argparse.Namespace, method: str, seed: int) -> Sett
             head_rate=recipe.head_rate * factor,
         )
     given = {name: value for name, value in vars(arguments).items() if name in Settings.__dataclass_fields__}
-    return Settings(**given | {"recipe": recipe, "seed": seed})
+    given.update(recipe=recipe, seed=seed)
+    return Settings(**given)
 
 
 def read_inputs(arguments: argparse.Namespace) -> "Inputs":

@@ -42,7 +42,7 @@ class Table:
         return None
 
     def require(self, name: str | None, usual_names: Sequence[str], option: str) -> int:
-        index = self.find(usual_names if name is None else [name])
+        index = self.find([name] if name else usual_names)
         if index is None:
             columns = ", ".join(repr(column[:40]) for column in self.header[:50])
             raise UserError(
@@ -52,7 +52,7 @@ class Table:
         return index
 
     def text_columns(self, names: Sequence[str]) -> list[int]:
-        return [self.require(name, TEXT_NAMES, "--text-column") for name in names or [None]]
+        return [self.require(name, TEXT_NAMES, "--text-column") for name in names or [""]]
 
 
 def join_text(record: Sequence[str], columns: Sequence[int]) -> str:

@@ -46,7 +46,8 @@ class Tokens:
 
 
 def tokenize(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Tokens:
-    ids, lengths = [np.zeros(0, dtype=np.int32)], []
+    ids = [np.zeros(0, dtype=np.int32)]
+    lengths: list[int] = []
     for start in range(0, len(texts), _CHUNK):
         chunk = [
             html.unescape(text[: max_tokens * _CHARACTERS_PER_TOKEN])

@@ -86,7 +86,7 @@ class SampleGradients:
         derived = {operand: torch.zeros_like(operand) for operand in self._derived}
         with torch.no_grad():
             self._add_taped(coefficients.to(self._dtype), {**out, **derived})
-        pulled = {}
+        pulled: dict[Tensor, Tensor] = {}
         if self._general is not None:
             pulled |= self._general.pull_back([(coefficients * self._loss_scale).to(self._loss_dtype)])
         if self._shared is not None:

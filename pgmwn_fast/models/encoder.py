@@ -44,6 +44,9 @@ class Encoder(nn.Module, ABC):
     def to_transformers(self) -> Any:
         """The `transformers` model, holding the current weights."""
 
+    def accept_all_tokens(self) -> None:
+        """Takes back the promise of `train_only_tokens`."""
+
     @abstractmethod
     def word_table(self) -> Tensor:
         """The parameter that holds the token embeddings."""

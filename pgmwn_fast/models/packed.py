@@ -116,6 +116,10 @@ class PackedEncoder(Encoder):
         self.token_ids = torch.from_numpy(np.union1d(token_ids, [0])).long().to(self.positions.device)
         self.words = nn.Parameter(table[self.token_ids.to(table.device)].to(self.positions))
 
+    def accept_all_tokens(self) -> None:
+        self.words = self.to_transformers().embeddings.word_embeddings.weight
+        self.token_ids = None
+
     def token_states(self, batch: TokenBatch, rows: PackedRows) -> Tensor:
         ids, positions, _ = batch.grid.flatten(1)
         if self.token_ids is not None:

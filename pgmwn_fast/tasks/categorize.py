@@ -64,7 +64,7 @@ def _model_optimizer(model: Classifier, recipe: Recipe) -> torch.optim.Optimizer
     groups = [
         (layers, recipe.encoder_rate),
         ([words], recipe.word_rate),
-        (model.head.parameters(), recipe.head_rate),
+        (list(model.head.parameters()), recipe.head_rate),
     ]
     return flat_optimizer(recipe.optimizer, groups)
 

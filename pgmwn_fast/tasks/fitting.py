@@ -58,6 +58,7 @@ def fit(inputs: Inputs, settings: Settings) -> Run:
         progress = _run_epochs(model, job, names, parts["--valid"], settings)
         if recipe.retrain_classifier:
             _run_stage(RetrainJob(model.classifier, training, names, settings), settings, epochs=1)
+    model.classifier.encoder.accept_all_tokens()
     if recipe.ngram_weight:
         rivals = job.objective.history.likeliest_categories(training.targets)
         model.ngrams = fit_ngrams(training.tokens, training.targets, rivals, settings.seed)

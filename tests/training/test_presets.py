@@ -107,9 +107,9 @@ def test_every_method_learns(method, each_device):
 
 
 def test_an_unknown_method_or_switch_lists_the_known_ones():
-    with pytest.raises(UserError, match="'svm'.*pgmwn-ldam"):
+    with pytest.raises(UserError, match=r"'svm'.*pgmwn-ldam"):
         choose_recipe(method="svm")
-    with pytest.raises(UserError, match="'fast'.*no-priors"):
+    with pytest.raises(UserError, match=r"'fast'.*no-priors"):
         choose_recipe(method="ce:fast")
 
 
