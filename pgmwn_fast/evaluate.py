@@ -14,8 +14,10 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     from pgmwn_fast.tasks.serving import open_model
 
     model = open_model(arguments.model, arguments.device, arguments.amp)
-    text_columns = arguments.text_column or model.card.text_columns
-    data = read_catalogue(arguments.data, text_columns, arguments.label_column or model.card.label_column)
+    text_columns = arguments.text_column or model.card.reading.text_columns
+    data = read_catalogue(
+        arguments.data, text_columns, arguments.label_column or model.card.reading.label_column
+    )
     print(json.dumps(score(model, to_examples(model, data, "--data")), indent=2))
 
 

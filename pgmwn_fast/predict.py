@@ -18,7 +18,7 @@ def _predict(arguments: argparse.Namespace) -> None:
         from pgmwn_fast.tasks.serving import open_model, write_predictions
 
         model = open_model(arguments.model, arguments.device, arguments.amp)
-        text_columns = arguments.text_column or model.card.text_columns
+        text_columns = arguments.text_column or model.card.reading.text_columns
         with open_table(arguments.data, text_columns) as table:
             rows = write_predictions(model, table, text_columns, out, arguments.top_k)
     print(f"Wrote {rows} rows to {arguments.out}")

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pgmwn_fast.command_line import Parser, run_command
+from pgmwn_fast.data_options import add_data_options, read_inputs
 from pgmwn_fast.recipes import DEFAULT_METHOD
 from pgmwn_fast.report.outputs import free_run_folder, output_folder
-from pgmwn_fast.training_options import METHOD_HELP, add_training_options, read_inputs, settings_from
+from pgmwn_fast.training_options import METHOD_HELP, add_training_options, settings_from
 
 
 def _train(arguments: argparse.Namespace) -> None:
@@ -34,6 +35,7 @@ def _train(arguments: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser("train", __doc__)
+    add_data_options(parser)
     add_training_options(parser)
     add = parser.add_argument
     add("--method", default=DEFAULT_METHOD, metavar="NAME", help=f"{METHOD_HELP} (default: %(default)s)")

@@ -3,11 +3,12 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.table import ID_NAMES, LABEL_NAMES, join_text, open_table
 from pgmwn_fast.errors import UserError
 
@@ -23,11 +24,14 @@ class Catalogue:
     rows_read: int
     ids: list[str] | None = None
     id_column: str | None = None
-    text_columns: tuple[str, ...] = ("title",)
-    label_column: str = "category"
+    reading: Reading = field(default_factory=lambda: Reading(("title",), "category"))
 
     def __len__(self) -> int:
         return len(self.titles)
+
+    def category_texts(self, categories: Sequence[str]) -> list[str]:
+        """What the encoder reads for each category."""
+        return list(categories)
 
     def select(self, indices: Iterable[int]) -> "Catalogue":
         indices = list(indices)
@@ -69,8 +73,7 @@ def read_catalogue(
         rows_read=number,
         ids=None if id_index is None else ids,
         id_column=None if id_index is None else table.header[id_index],
-        text_columns=tuple(table.header[index] for index in text_indices),
-        label_column=table.header[label_index],
+        reading=Reading(tuple(table.header[index] for index in text_indices), table.header[label_index]),
     )
 
 

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from pgmwn_fast.meta.features import ItemFeatures
 from pgmwn_fast.ops import prior_order_loss
 
+_PRIOR_SHARPNESS = 4.0
+
 
 class Weighting(NamedTuple):
     weights: Tensor
@@ -125,9 +127,12 @@ class PaperWeightNet(nn.Module):
 class PriorWeightNet(nn.Module):
     """The default weight net, for embeddings of `width` numbers.
 
-    Its priors score a row by its weight alone. The printed ones pass the weight through a free layer, which can
-    learn either sign. It starts from sigmoid(1 - distance / 2) and learns a correction to that: from a random
-    start, a short run ends before the weights tell wrong labels from right ones.
+    Its priors score a row by its weight alone. The printed ones pass the weight through a free layer, which
+    can learn either sign.
+
+    `anchored` is for features whose distance is minus a logit margin. The net then learns a bounded correction to
+    a rule that follows how noisy the data is. The priors only order rows, so left alone they push the lower half
+    of every category down, even when all its labels are right.
     """
 
     def __init__(
@@ -135,22 +140,26 @@ class PriorWeightNet(nn.Module):
         width: int,
         hidden: int = 32,
         priors: bool = True,
+        anchored: bool = False,
         prior_coefficients: tuple[float, float, float] = (0.1, 1.0, 0.03),
-        prior_sharpness: float = 4.0,
     ) -> None:
         super().__init__()
         self.weigher = _ItemWeigher(width, hidden)
         self.moments = RunningMean(2, 3, 1)  # the mean and the mean square of each scalar input
-        self._priors, self._prior_coefficients = priors, prior_coefficients
-        nn.init.zeros_(self.weigher.out.weight)
-        self._prior_sharpness = prior_sharpness
+        self.agreement = RunningMean()  # the share of rows whose given label is the model's first choice
+        self._priors, self._anchored, self._prior_coefficients = priors, anchored, prior_coefficients
+
+    def _anchor(self, distance: Tensor) -> Tensor:
+        """The logit of the weight before the correction: about 3 at a margin of 0 on clean data, 1 on noisy."""
+        agreement = self.agreement((distance < 0).to(distance.dtype).mean())
+        return (0.5 + 2 * agreement.logit(eps=1e-3)).clamp(1, 4) - distance / 2
 
     def forward(self, features: ItemFeatures) -> Weighting:
         keys = _prior_keys(features._replace(frequency=features.frequency.clamp_min(1).log()))
         mean, mean_square = self.moments(torch.stack([keys, keys.square()]).mean(2, keepdim=True))
         scalars = (keys - mean) * ((mean_square - mean.square()).clamp_min(0) + 1e-4).rsqrt()
         learned = self.weigher(F.normalize(features.item), F.normalize(features.category), scalars)
-        weights = (learned + 1 - features.distance / 2).sigmoid()
+        weights = (self._anchor(features.distance) + learned.tanh() if self._anchored else learned).sigmoid()
 
         coefficients = _with_mean_one(weights)
         if features.has_soft_label is not None:
@@ -159,6 +168,6 @@ class PriorWeightNet(nn.Module):
             coefficients = torch.stack([given, (1 - weights) * features.has_soft_label], dim=1)
         if not self._priors or not torch.is_grad_enabled():
             return Weighting(weights, coefficients)
-        scores = (self._prior_sharpness * weights).expand(3, -1)
+        scores = (_PRIOR_SHARPNESS * weights).expand(3, -1)
         penalty = prior_order_loss(scores, keys, features.target, coefficients=self._prior_coefficients)
         return Weighting(weights, coefficients, penalty)

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.tokens import Tokens, tokenize
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.models.classifier import Classifier
@@ -29,10 +30,9 @@ class ModelCard:
     head: str
     pooling: Pooling
     max_tokens: int
-    text_columns: Sequence[str]
-    label_column: str
-    ngram_weight: float
+    reading: Reading
     categories: Sequence[str]
+    ngram_weight: float = 0.0
 
 
 @dataclass
@@ -82,7 +82,7 @@ class TrainedModel:
                 raise UserError(
                     f"{folder} has format {version}, and this release reads {FORMAT_VERSION}: upgrade pgmwn_fast"
                 )
-            card = ModelCard(**fields)
+            card = ModelCard(**fields | {"reading": Reading(**fields["reading"])})
             encoder, tokenizer = load_encoder(str((folder / "encoder").absolute()), card.pooling)
             head = HEADS[card.head](len(card.categories), encoder.width)
             head.load_state_dict(safetensors.torch.load_file(folder / "head.safetensors"))

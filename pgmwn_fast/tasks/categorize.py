@@ -55,7 +55,9 @@ def _weight_net(recipe: Recipe, width: int) -> nn.Module:
         return UniformWeights()
     if recipe.weighting == "superloss":
         return SuperLossWeights()
-    return (PriorWeightNet if recipe.weighting == "prior" else PaperWeightNet)(width, priors=recipe.priors)
+    if recipe.weighting == "paper":
+        return PaperWeightNet(width, priors=recipe.priors)
+    return PriorWeightNet(width, priors=recipe.priors, anchored=recipe.use_history)
 
 
 def _model_optimizer(model: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
@@ -125,13 +127,15 @@ class CategorizeJob(Job):
         epoch = step // self.steps_per_epoch
         if self._meta_pool[0] != epoch:
             is_judged = epoch > 0 and self._meta_examples is self._examples
-            margins = self.objective.history.mean_margins().cpu().numpy() if is_judged else None
+            margins = self.objective.history.epoch_margins.cpu().numpy() if is_judged else None
             self._meta_pool = epoch, np.cumsum(meta_chances(targets, margins))
         return _draw(self._meta_pool[1], self.batch_size, generator)
 
     def prepare(self, step: int, steps: int) -> list[Tensor]:
         for optimizer in self.state.optimizers:
             set_rate(optimizer, rate_share(step, steps, self.recipe.warmup_share))
+        if step % self.steps_per_epoch == 0:
+            self.objective.history.start_epoch()
         drawn = [(self._examples, self.batch_rows(step))]
         if self.recipe.meta_every and step % self.recipe.meta_every == 0:
             drawn.append((self._meta_examples, self.meta_rows(step)))

@@ -21,7 +21,7 @@ from pgmwn_fast.ops import backends, verify_kernels
 from pgmwn_fast.report.audit import Audit
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.categorize import CategorizeJob, Examples, RetrainJob
-from pgmwn_fast.tasks.ngram_fitting import fit_ngrams
+from pgmwn_fast.tasks.decision import fit_decision
 from pgmwn_fast.tasks.scoring import audit_labels, score, to_examples
 from pgmwn_fast.tasks.simcse import SimCSEJob
 from pgmwn_fast.training.hardware import choose_device, mixed_precision
@@ -47,7 +47,8 @@ def fit(inputs: Inputs, settings: Settings) -> Run:
         model = _untrained_model(data, settings, device)
         given = {"--data": data, "--valid": valid, "--test": test, "--meta-data": inputs.trusted}
         parts = {name: to_examples(model, part, name) for name, part in given.items() if part is not None}
-        names, training = model.tokenize(model.card.categories), parts["--data"].select(training_rows)
+        names = model.tokenize(data.category_texts(model.card.categories))
+        training = parts["--data"].select(training_rows)
         used_tokens = [np.unique(tokens.ids) for tokens in (names, *(part.tokens for part in parts.values()))]
         model.classifier.encoder.train_only_tokens(np.concatenate(used_tokens))
         _describe_split(len(training_rows), len(names), parts["--valid"])
@@ -59,9 +60,7 @@ def fit(inputs: Inputs, settings: Settings) -> Run:
         if recipe.retrain_classifier:
             _run_stage(RetrainJob(model.classifier, training, names, settings), settings, epochs=1)
     model.classifier.encoder.accept_all_tokens()
-    if recipe.ngram_weight:
-        rivals = job.objective.history.likeliest_categories(training.targets)
-        model.ngrams = fit_ngrams(training.tokens, training.targets, rivals, settings.seed)
+    fit_decision(model, job, training, parts["--valid"])
 
     metrics = {
         "test": score(model, parts.get("--test")),
@@ -74,7 +73,7 @@ def fit(inputs: Inputs, settings: Settings) -> Run:
         **progress,
         "settings": asdict(settings),
     }
-    return Run(model, metrics, audit_labels(model.classifier, job, parts["--data"], training_rows))
+    return Run(model, metrics, audit_labels(model, job, parts["--data"], training_rows))
 
 
 def _untrained_model(data: Catalogue, settings: Settings, device: torch.device) -> TrainedModel:
@@ -92,15 +91,7 @@ def _untrained_model(data: Catalogue, settings: Settings, device: torch.device) 
     for message in verify_kernels(device):
         logger.warning(message)
     max_tokens = min(settings.max_tokens, encoder.max_tokens)
-    card = ModelCard(
-        recipe.head,
-        recipe.pooling,
-        max_tokens,
-        data.text_columns,
-        data.label_column,
-        recipe.ngram_weight,
-        categories,
-    )
+    card = ModelCard(recipe.head, recipe.pooling, max_tokens, data.reading, categories)
     return TrainedModel(classifier, tokenizer, card)
 
 

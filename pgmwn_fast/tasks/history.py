@@ -12,6 +12,8 @@ class RowHistory(nn.Module):
 
     visits: Tensor
     margin_sums: Tensor
+    epoch_margins: Tensor
+    """The mean margins as they were when this epoch began."""
     probabilities: Tensor
     """[n, kept] of the row's likeliest categories, averaged with the factor 0.5 per visit."""
     categories: Tensor
@@ -23,6 +25,7 @@ class RowHistory(nn.Module):
         kept = min(_KEPT_CATEGORIES, categories)
         self.register_buffer("visits", torch.zeros(rows))
         self.register_buffer("margin_sums", torch.zeros(rows))
+        self.register_buffer("epoch_margins", torch.zeros(rows))
         self.register_buffer("probabilities", torch.zeros(rows, kept))
         self.register_buffer("categories", torch.zeros(rows, kept, dtype=torch.long))
         self.register_buffer("category_totals", torch.zeros(categories, 2))
@@ -30,13 +33,16 @@ class RowHistory(nn.Module):
     def mean_margins(self) -> Tensor:
         return self.margin_sums / self.visits.clamp_min(1)
 
+    def start_epoch(self) -> None:
+        self.epoch_margins.copy_(self.mean_margins())
+
     def distances(self, mean_margins: Tensor, target: Tensor) -> Tensor:
-        """Minus the margin, forgiven by as much as the whole category falls short.
+        """Minus the margin, forgiven by as much as the category's rows fall short on average.
 
         Otherwise every row of a category that is hard, or not yet learned, would look wrong and be relabelled.
         """
-        visits, margin_sums = self.category_totals[target].unbind(1)
-        return (margin_sums / visits.clamp_min(1)).clamp_max(0) - mean_margins
+        visits, margin_sum = self.category_totals[target].unbind(1)
+        return (margin_sum / visits.clamp_min(1)).clamp_max(0) - mean_margins
 
     def likeliest_categories(self, targets: np.ndarray) -> np.ndarray:
         """[n, kept]. A row that has not been visited has only its own."""

@@ -7,7 +7,6 @@ import torch
 
 from pgmwn_fast.data.catalogue import Catalogue, category_indices
 from pgmwn_fast.meta.features import label_margins
-from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.report.audit import Audit
 from pgmwn_fast.report.metrics import classification_metrics
@@ -41,10 +40,10 @@ def score(model: TrainedModel, examples: Examples | None) -> dict[str, float] | 
 
 @torch.no_grad()
 def audit_labels(
-    model: Classifier, job: CategorizeJob, examples: Examples, training_rows: np.ndarray
+    trained: TrainedModel, job: CategorizeJob, examples: Examples, training_rows: np.ndarray
 ) -> Audit:
     """Training rows are judged with their history, since by the end the model may have memorised a wrong label."""
-    size = len(examples.targets)
+    model, size = trained.classifier, len(examples.targets)
     audit = Audit(np.empty(size), np.empty(size), np.empty(size, dtype=np.int64))
     weight_net, history = job.reweighter.weight_net.eval(), job.objective.history
     for rows in (training_rows, np.setdiff1d(np.arange(size), training_rows)):

@@ -76,21 +76,27 @@ class StepRunner:
         expected = self._state.snapshot()
         self._state.restore(before)
 
-        graph, slots = torch.cuda.CUDAGraph(), [value.to(self._device) for value in inputs]
-        with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
-            captured = _Graph(graph, slots, self._step(slots))
-        torch.cuda.set_rng_state(random_state)
-        captured.replay(inputs)
-        if all(map(_agrees, self._state.tensors(), expected, before)):
+        try:
+            captured = self._capture(inputs)
+            torch.cuda.set_rng_state(random_state)
+            captured.replay(inputs)
+            agrees = all(map(_agrees, self._state.tensors(), expected, before))
+            problem = None if agrees else "its replay differs from the eager step"
+        except RuntimeError as error:
+            problem = str(error).partition("\n")[0]
+        if problem is None:
             self._graphs[shapes] = captured
         else:
-            logger.warning(
-                "A step replayed from a CUDA graph differs from the eager step: going on without graphs."
-            )
+            logger.warning("A CUDA graph of the step failed (%s). Going on without graphs.", problem)
             self.use_graphs = False
             self._graphs.clear()
         self._state.restore(expected)
         return loss
+
+    def _capture(self, inputs: Sequence[Tensor]) -> _Graph:
+        graph, slots = torch.cuda.CUDAGraph(), [value.to(self._device) for value in inputs]
+        with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
+            return _Graph(graph, slots, self._step(slots))
 
 
 def _agrees(found: Tensor, expected: Tensor, before: Tensor) -> bool:

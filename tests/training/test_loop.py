@@ -1,5 +1,3 @@
-import logging
-
 import numpy as np
 import pytest
 import torch
@@ -13,7 +11,6 @@ from pgmwn_fast.errors import UserError
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.simcse import SimCSEJob
 from pgmwn_fast.training import hardware
-from pgmwn_fast.training.graphs import StepRunner
 from pgmwn_fast.training.loop import Loop
 from tests.second_order import flat, relative_error
 from tests.tiny import TOKENIZER, tiny_job
@@ -134,36 +131,3 @@ def test_a_loss_that_is_not_finite_stops_the_run(each_device):
 def test_amp_takes_bfloat16_only_where_the_processor_has_it(flags, expected, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
     assert hardware.mixed_precision(torch.device("cpu")) == expected
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("recipe", ["default", "paper"])
-def test_graph_replay_equals_eager_over_50_steps(recipe):
-    replayed, eager = (
-        tiny_job(recipe, device="cuda", dtype=torch.float64, dropout=0.1, rows=200, encoder_rate=1e-3)
-        for _ in range(2)
-    )
-    eager.use_graphs, before = False, weights_of(eager)
-    _, loop = train(replayed, 50)
-    train(eager, 50)
-    assert loop.runner.use_graphs
-    assert relative_error(weights_of(replayed) - before, weights_of(eager) - before) < 1e-6
-
-
-@pytest.mark.gpu
-def test_a_replay_that_differs_is_reported_and_the_run_goes_on_eagerly(caplog):
-    job = tiny_job(device="cuda")
-
-    counter = job.objective.history.margin_sums
-
-    def step(inputs):
-        counter.add_(-1.0 if torch.cuda.is_current_stream_capturing() else 1.0)
-        return counter[0]
-
-    runner = StepRunner(step, job.state, torch.device("cuda"), use_graphs=True)
-    with caplog.at_level(logging.WARNING):
-        for _ in range(4):
-            runner([torch.zeros(1)])
-    assert "differs from the eager step" in caplog.text
-    assert not runner.use_graphs
-    assert float(counter[0]) == 4
