@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pgmwn_fast.data.reading import Reading
+from pgmwn_fast.data.reading import DEFAULT_READING, Reading
 from pgmwn_fast.data.table import ID_NAMES, LABEL_NAMES, join_text, open_table
 from pgmwn_fast.errors import UserError
 
@@ -74,6 +74,25 @@ def read_catalogue(
         ids=None if id_index is None else ids,
         id_column=None if id_index is None else table.header[id_index],
         reading=Reading(tuple(table.header[index] for index in text_indices), table.header[label_index]),
+    )
+
+
+def catalogue_of(
+    titles: Sequence[str], labels: Sequence[str], reading: Reading = DEFAULT_READING
+) -> Catalogue:
+    """The catalogue that a file with these two columns would give."""
+    if len(titles) != len(labels):
+        raise UserError(f"there are {len(titles)} titles and {len(labels)} labels: give one label per title")
+    rows = [(title.strip(), label.strip()) for title, label in zip(titles, labels, strict=True)]
+    used = [index for index, row in enumerate(rows) if all(row)]
+    if not used:
+        raise UserError(f"the data has no row with both text and a label ({len(rows)} rows read)")
+    return Catalogue(
+        [rows[index][0] for index in used],
+        [rows[index][1] for index in used],
+        [index + 1 for index in used],
+        rows_read=len(rows),
+        reading=reading,
     )
 
 

@@ -10,3 +10,6 @@ class Reading:
 
     text_columns: Sequence[str] = ()
     label_column: str | None = None
+
+
+DEFAULT_READING = Reading()
