@@ -7,12 +7,14 @@ from pgmwn_fast.errors import UserError
 from pgmwn_fast.recipes import Recipe
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 @dataclass(frozen=True)
 class Settings:
     recipe: Recipe = field(default_factory=Recipe)
-    encoder: str = DEFAULT_ENCODER
+    encoder: str | None = None
+    """None chooses one by the language of the titles."""
     epochs: int | None = None
     """None leaves it to the recipe."""
     max_steps: int | None = None

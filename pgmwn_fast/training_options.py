@@ -12,7 +12,7 @@ METHOD_HELP = f"one of {', '.join(METHODS)}; then any of {', '.join(f':{name}' f
 
 def add_training_options(parser: Parser) -> None:
     add, defaults = parser.add_argument, Settings()
-    add("--encoder", default=defaults.encoder, metavar="NAME_OR_FOLDER", help="default: %(default)s")
+    add("--encoder", metavar="NAME_OR_FOLDER", help="default: a MiniLM that reads the titles' language")
     add("--recipe", choices=RECIPES, default="default", help="paper is PGMWN as printed")
     add("--epochs", type=int, metavar="N", help=f"default: {defaults.recipe.epochs}, more for a small file")
     add("--max-steps", type=int, metavar="N", help="train for N steps, or --epochs if that is less")

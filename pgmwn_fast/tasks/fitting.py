@@ -3,7 +3,7 @@
 import logging
 import sys
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import HEADS
+from pgmwn_fast.models.languages import choose_encoder, warn_if_unreadable
 from pgmwn_fast.models.loading import load_encoder
 from pgmwn_fast.models.saved import ModelCard, TrainedModel
 from pgmwn_fast.ops import backends, verify_kernels
@@ -41,6 +42,7 @@ class Run:
 
 def fit(inputs: Inputs, settings: Settings) -> Run:
     data, recipe, device = inputs.data, settings.recipe, choose_device(settings.device)
+    settings = replace(settings, encoder=settings.encoder or choose_encoder(data.titles))
     training_rows, valid, test = inputs.split(settings.seed)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(settings.seed)
@@ -80,7 +82,9 @@ def _untrained_model(data: Catalogue, settings: Settings, device: torch.device) 
     recipe, categories = settings.recipe, category_names(data.labels)
     if len(categories) < 2:
         raise UserError(f"training needs at least 2 categories, and every row is labelled {categories[0]!r}")
+    assert settings.encoder is not None
     encoder, tokenizer = load_encoder(settings.encoder, recipe.pooling)
+    warn_if_unreadable(settings.encoder, tokenizer, data.titles)
     classifier = Classifier(encoder, HEADS[recipe.head](len(categories), encoder.width)).to(device)
     if settings.amp:
         classifier.precision = mixed_precision(device)
