@@ -4,9 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pgmwn_fast import compare, evaluate, predict, train
+from pgmwn_fast import compare, doctor, evaluate, predict, train
 
-_COMMANDS = {"train": train, "predict": predict, "evaluate": evaluate, "compare": compare}
+_COMMANDS = {"train": train, "predict": predict, "evaluate": evaluate, "compare": compare, "doctor": doctor}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
