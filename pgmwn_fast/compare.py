@@ -3,16 +3,19 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from pgmwn_fast.command_line import Parser, run_command
 from pgmwn_fast.data_options import add_data_options, read_inputs
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.recipes import DEFAULT_METHOD
+from pgmwn_fast.settings_file import add_settings_option, with_settings_file
 from pgmwn_fast.training_options import METHOD_HELP, add_training_options, settings_from
 
 
-def _compare(arguments: argparse.Namespace) -> None:
+def _compare(parser: Parser, argv: Sequence[str] | None, arguments: argparse.Namespace) -> None:
+    arguments = with_settings_file(parser, arguments, argv)
     if arguments.seeds < 1:
         raise UserError(f"--seeds must be at least 1, not {arguments.seeds}")
     seeds = range(arguments.seeds)
@@ -36,7 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--seeds", type=int, default=1, metavar="N", help="runs per method (default: %(default)s)")
     out_help = "keeps each run's metrics, so that no finished run is repeated (default: %(default)s)"
     add("--out", type=Path, default=Path("pgmwn-compare"), metavar="DIR", help=out_help)
-    return run_command(parser, _compare, argv)
+    add_settings_option(parser)
+    return run_command(parser, partial(_compare, parser, argv), argv)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.recipes import Recipe
@@ -29,6 +30,9 @@ class Settings:
     """None takes a GPU if there is one."""
     cuda_graphs: bool = True
     show_progress: bool = True
+    checkpoint_seconds: float = 60
+    tensorboard: str | None = None
+    """A folder for its logs."""
 
     def __post_init__(self) -> None:
         bounds = {
@@ -39,14 +43,17 @@ class Settings:
             "--max-tokens": (self.max_tokens, 4, 512),
             "--seed": (self.seed, 0, 2**63 - 1),
             "--meta-every": (self.recipe.meta_every, 0, math.inf),
+            "--checkpoint-seconds": (self.checkpoint_seconds, 0, math.inf),
         }
         for option, (value, lowest, highest) in bounds.items():
-            if value is not None and value < lowest:
+            if value is not None and not value >= lowest:
                 raise UserError(f"{option} must be at least {lowest}, not {value}")
             if value is not None and value > highest:
                 raise UserError(f"{option} must be at most {highest}, not {value}")
         if not 0 < self.recipe.encoder_rate < math.inf:
             raise UserError(f"--learning-rate must be above 0, not {self.recipe.encoder_rate}")
+        if self.tensorboard is not None and find_spec("tensorboard") is None:
+            raise UserError("--tensorboard needs its package: pip install tensorboard")
 
     def training_steps(self, steps_per_epoch: int) -> int:
         if self.max_steps and not self.epochs:

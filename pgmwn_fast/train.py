@@ -1,36 +1,69 @@
 """Train a categorizer on labelled product titles, and list the labels that look wrong."""
 
 import argparse
-import json
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pgmwn_fast.command_line import Parser, run_command
 from pgmwn_fast.data_options import add_data_options, read_inputs
+from pgmwn_fast.disk import writing_to
 from pgmwn_fast.recipes import DEFAULT_METHOD
-from pgmwn_fast.report.outputs import free_run_folder, output_folder
+from pgmwn_fast.report.run_folder import ROWS_OF, RunFolder, default_run_folder
+from pgmwn_fast.settings import Settings
+from pgmwn_fast.settings_file import add_settings_option, option_values, with_settings_file, write_settings
 from pgmwn_fast.training_options import METHOD_HELP, add_training_options, settings_from
 
+if TYPE_CHECKING:
+    from pgmwn_fast.data.splitting import Inputs
 
-def _train(arguments: argparse.Namespace) -> None:
+# These change no result: a run does not store them, and may be resumed with others.
+_INCIDENTAL = ("out", "tensorboard", "checkpoint-seconds")
+
+
+def _identity(options: dict[str, Any], inputs: "Inputs") -> dict[str, Any]:
+    """A file counts by its rows and not by its name, so it may be moved."""
+    from importlib.metadata import version
+
+    from pgmwn_fast.report.digests import digest
+
+    parts = {"data": inputs.data, "valid": inputs.valid, "test": inputs.test, "meta-data": inputs.trusted}
+    return {
+        **{f"--{name}": value for name, value in options.items() if not isinstance(value, Path)},
+        **{f"{ROWS_OF} --{name}": digest(part) for name, part in parts.items() if part is not None},
+        "the version of pgmwn_fast": version("pgmwn_fast"),
+    }
+
+
+def _train(parser: Parser, argv: Sequence[str] | None, arguments: argparse.Namespace) -> None:
+    arguments = with_settings_file(parser, arguments, argv)
     settings = settings_from(arguments, arguments.method, arguments.seed)
-    out = arguments.out or free_run_folder()
-    with output_folder(out, arguments.overwrite) as folder:
-        inputs = read_inputs(arguments)
+    options = {
+        name: value for name, value in option_values(parser, arguments).items() if name not in _INCIDENTAL
+    }
+    inputs = read_inputs(arguments)
+    folder = RunFolder(arguments.out or default_run_folder(arguments.resume), _identity(options, inputs))
+    with folder.claimed(arguments.resume, arguments.overwrite):
+        if arguments.resume and folder.is_finished():
+            print(f"This run has already finished. Its results are in {folder.path}")
+            return
 
-        from pgmwn_fast.report.audit import write_audit
         from pgmwn_fast.tasks.fitting import fit  # seconds of imports, so only once the input has passed
 
-        run = fit(inputs, settings)
-        run.model.save(folder)
-        write_audit(folder / "label_audit.csv", inputs.data, run.audit, run.model.card.categories)
-        metrics = run.metrics | {"method": arguments.method, "synthetic_data": arguments.data is None}
-        (folder / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
+        run = fit(inputs, settings, folder.checkpoints)
+        run.metrics |= {"method": arguments.method, "synthetic_data": arguments.data is None}
+        encoder = run.metrics["settings"]["encoder"]
+        options["encoder"] = Path(encoder) if Path(encoder).is_dir() else encoder
+        with writing_to(folder.path), folder.results() as staging:
+            run.save(staging)
+            write_settings(staging / "settings.toml", options)
     for part in ("valid", "test"):
         if run.metrics[part] is not None:
             print(f"{part}:", ", ".join(f"{name} {value:.3f}" for name, value in run.metrics[part].items()))
-    print(f"The model, metrics.json and label_audit.csv are in {out}")
+    print(f"The model, metrics.json and label_audit.csv are in {folder.path}")
+    print(f"Open {folder.path / 'report.html'} in a browser to see the results.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -42,7 +75,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
     add("--out", type=Path, metavar="DIR", help="for the model and its results (default: a new pgmwn-run)")
     add("--overwrite", action="store_true", help="replace the run in --out, once the new one has succeeded")
-    return run_command(parser, _train, argv)
+    add("--resume", action="store_true", help="go on from where the same command was stopped")
+    add(
+        "--checkpoint-seconds",
+        type=float,
+        default=Settings.checkpoint_seconds,
+        metavar="S",
+        help="save this often, and after epochs (default: %(default)s)",
+    )
+    add("--tensorboard", metavar="DIR", help="log each epoch's loss and scores there")
+    add_settings_option(parser)
+    return run_command(parser, partial(_train, parser, argv), argv)
 
 
 if __name__ == "__main__":

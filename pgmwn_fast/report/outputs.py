@@ -4,15 +4,26 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 
+from pgmwn_fast.disk import flush_to_disk
 from pgmwn_fast.errors import UserError
 
+_MODEL_CARD = "model.json"
 
-def free_run_folder() -> Path:
-    names = (Path("pgmwn-run" if number == 1 else f"pgmwn-run-{number}") for number in count(1))
-    return next(name for name in names if not name.exists())
+
+def move_into(folder: Path, staging: Path) -> None:
+    """Moves the entries of `staging` over their namesakes in `folder`."""
+    for path in staging.rglob("*"):
+        if path.is_file():
+            flush_to_disk(path)
+    # A model opens only with its card. So, stopped half way, the folder does not open as a mix of two models.
+    if (staging / _MODEL_CARD).exists():
+        (folder / _MODEL_CARD).unlink(missing_ok=True)
+    for entry in sorted(staging.iterdir(), key=lambda entry: entry.name == _MODEL_CARD):
+        if (folder / entry.name).is_dir():
+            shutil.move(folder / entry.name, staging / f"replaced-{entry.name}")
+        entry.replace(folder / entry.name)
 
 
 @contextmanager
@@ -23,10 +34,7 @@ def _staging(folder: Path) -> Iterator[Path]:
     try:
         with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as name:
             yield Path(name)
-            for entry in sorted(Path(name).iterdir()):
-                if (folder / entry.name).is_dir():
-                    shutil.move(folder / entry.name, Path(name) / f"replaced-{entry.name}")
-                entry.replace(folder / entry.name)
+            move_into(folder, Path(name))
     finally:
         if is_new:
             with suppress(OSError):  # it is not empty, so the block succeeded

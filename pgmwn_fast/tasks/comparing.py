@@ -1,6 +1,5 @@
 """Runs methods and seeds one after another, and remembers each finished run."""
 
-import hashlib
 import json
 import logging
 import time
@@ -12,6 +11,7 @@ from typing import Any
 
 from pgmwn_fast.data.splitting import Inputs
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.report.digests import digest
 from pgmwn_fast.report.outputs import output_file
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.fitting import fit
@@ -28,15 +28,14 @@ def run_comparison(
     """Per method, each seed's metrics. A seed gives every method the same split."""
     if not all(inputs.split(seed)[2] for seed in seeds):
         raise UserError("there are no test rows to compare on: give --test")
-    data_key = _digest(version("pgmwn_fast") + repr(inputs))
+    data_key = digest((version("pgmwn_fast"), inputs))
 
     def remembered(
         name: str, seed: int, settings: object, run: Callable[[], dict[str, Any]]
     ) -> dict[str, Any]:
         # Other data or settings give another file name, so an old result is neither reused nor replaced.
         path = (
-            folder
-            / f"{name.replace(':', '_').replace(' ', '_')}-{seed}-{_digest(data_key + repr(settings))}.json"
+            folder / f"{name.replace(':', '_').replace(' ', '_')}-{seed}-{digest((data_key, settings))}.json"
         )
         if not path.exists():
             logger.info("Running %s with seed %d.", name, seed)
@@ -56,7 +55,3 @@ def run_comparison(
 
 def _fit_metrics(inputs: Inputs, settings: Settings) -> dict[str, Any]:
     return fit(inputs, settings).metrics
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]

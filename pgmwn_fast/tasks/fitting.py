@@ -2,8 +2,9 @@
 
 import logging
 import sys
-from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
+import zlib
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,29 +20,27 @@ from pgmwn_fast.models.languages import choose_encoder, warn_if_unreadable
 from pgmwn_fast.models.loading import load_encoder
 from pgmwn_fast.models.saved import ModelCard, TrainedModel
 from pgmwn_fast.ops import backends, verify_kernels
-from pgmwn_fast.report.audit import Audit
+from pgmwn_fast.report.findings import Findings, HeldOut
+from pgmwn_fast.report.metrics import Predictions, automatic_acceptance, classification_metrics
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.categorize import CategorizeJob, Examples, RetrainJob
 from pgmwn_fast.tasks.decision import fit_decision
+from pgmwn_fast.tasks.run import Run
 from pgmwn_fast.tasks.scoring import audit_labels, score, to_examples
 from pgmwn_fast.tasks.simcse import SimCSEJob
+from pgmwn_fast.tasks.stages import Stage, Validation
+from pgmwn_fast.training.checkpoints import Checkpoints
 from pgmwn_fast.training.hardware import choose_device, mixed_precision
-from pgmwn_fast.training.loop import Job, Loop
+from pgmwn_fast.training.loop import Job
 
 _FEW_VALIDATION_ROWS = 100
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class Run:
-    model: TrainedModel
-    metrics: dict[str, Any]
-    audit: Audit
-
-
-def fit(inputs: Inputs, settings: Settings) -> Run:
-    data, recipe, device = inputs.data, settings.recipe, choose_device(settings.device)
+def fit(inputs: Inputs, settings: Settings, checkpoint_folder: Path | None = None) -> Run:
+    """With a `checkpoint_folder`, training goes on from what that holds, and saves its progress there."""
+    data, device = inputs.data, choose_device(settings.device)
     settings = replace(settings, encoder=settings.encoder or choose_encoder(data.titles))
     training_rows, valid, test = inputs.split(settings.seed)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
@@ -51,22 +50,32 @@ def fit(inputs: Inputs, settings: Settings) -> Run:
         parts = {name: to_examples(model, part, name) for name, part in given.items() if part is not None}
         names = model.tokenize(data.category_texts(model.card.categories))
         training = parts["--data"].select(training_rows)
+        checkpoints = None
+        if checkpoint_folder is not None:
+            checkpoints = Checkpoints(
+                checkpoint_folder, settings.checkpoint_seconds, _origin(model, training)
+            )
         used_tokens = [np.unique(tokens.ids) for tokens in (names, *(part.tokens for part in parts.values()))]
         model.classifier.encoder.train_only_tokens(np.concatenate(used_tokens))
         _describe_split(len(training_rows), len(names), parts["--valid"])
 
-        _run_simcse(model, [data.titles[row] for row in training_rows], settings)
+        _run_simcse(model, [data.titles[row] for row in training_rows], settings, checkpoints)
         trusted = _known_labels_only(parts.get("--meta-data"), len(names))
         job = CategorizeJob(model.classifier, training, names, settings, trusted)
-        progress = _run_epochs(model, job, names, parts["--valid"], settings)
-        if recipe.retrain_classifier:
-            _run_stage(RetrainJob(model.classifier, training, names, settings), settings, epochs=1)
+        validation = _validation(model, names, parts["--valid"], settings)
+        progress = Stage(
+            job, settings.training_steps(job.steps_per_epoch), settings, checkpoints, validation
+        ).run()
+        if settings.recipe.retrain_classifier:
+            retraining = RetrainJob(model.classifier, training, names, settings)
+            Stage(retraining, _steps_in(1, retraining, settings), settings, checkpoints).run()
     model.classifier.encoder.accept_all_tokens()
     fit_decision(model, job, training, parts["--valid"])
 
+    on_test = _predict(model, "test", test, parts.get("--test"))
+    on_valid = _predict(model, "validation", valid, parts["--valid"])
     metrics = {
-        "test": score(model, parts.get("--test")),
-        "valid": score(model, parts["--valid"]),
+        **_held_out_metrics(on_test, on_valid),
         "rows": {"read": data.rows_read, "used": len(data), "skipped": data.rows_read - len(data)},
         "categories": len(names),
         "backends": backends(device),
@@ -75,7 +84,9 @@ def fit(inputs: Inputs, settings: Settings) -> Run:
         **progress,
         "settings": asdict(settings),
     }
-    return Run(model, metrics, audit_labels(model, job, parts["--data"], training_rows))
+    audit = audit_labels(model, job, parts["--data"], training_rows)
+    targets, categories = parts["--data"].targets, model.card.categories
+    return Run(model, metrics, Findings(data, targets, training_rows, categories, audit, on_test or on_valid))
 
 
 def _untrained_model(data: Catalogue, settings: Settings, device: torch.device) -> TrainedModel:
@@ -99,6 +110,14 @@ def _untrained_model(data: Catalogue, settings: Settings, device: torch.device) 
     return TrainedModel(classifier, tokenizer, card)
 
 
+def _origin(model: TrainedModel, training: Examples) -> str:
+    """Changes with the pretrained encoder's weights or tokenizer."""
+    checksum = zlib.crc32(training.tokens.ids.data)
+    for parameter in model.classifier.encoder.parameters():
+        checksum = zlib.crc32(parameter.detach().cpu().contiguous().numpy().data, checksum)
+    return f"{checksum:08x}"
+
+
 def _describe_split(training_rows: int, categories: int, valid: Examples) -> None:
     logger.info(
         "Training on %d rows in %d categories; validating on %d.",
@@ -118,45 +137,43 @@ def _known_labels_only(trusted: Examples | None, categories: int) -> Examples | 
     return trusted.select(rows)
 
 
-def _run_simcse(model: TrainedModel, titles: list[str], settings: Settings) -> None:
+def _run_simcse(
+    model: TrainedModel, titles: list[str], settings: Settings, checkpoints: Checkpoints | None
+) -> None:
     if settings.simcse_steps == 0 or not (settings.simcse_steps or settings.recipe.simcse_epochs):
         return
     texts = list(dict.fromkeys([*titles, *model.card.categories]))  # a repeat would be its own negative
     job = SimCSEJob(model.classifier, model.tokenize(texts), settings)
-    _run_stage(job, settings, settings.recipe.simcse_epochs, settings.simcse_steps)
+    steps = settings.simcse_steps or _steps_in(settings.recipe.simcse_epochs, job, settings)
+    Stage(job, steps, settings, checkpoints).run()
 
 
-def _run_stage(job: Job, settings: Settings, epochs: int, steps: int | None = None) -> None:
-    steps = steps or min(epochs * job.steps_per_epoch, settings.max_steps or sys.maxsize)
-    with Loop(job, steps, settings.show_progress) as loop:
-        loop.run(steps)
+def _steps_in(epochs: int, job: Job, settings: Settings) -> int:
+    return min(epochs * job.steps_per_epoch, settings.max_steps or sys.maxsize)
 
 
-def _run_epochs(
-    model: TrainedModel, job: CategorizeJob, names: Tokens, valid: Examples, settings: Settings
-) -> dict[str, Any]:
-    """Leaves the model, the weight net and the rows' history as they were after the best epoch."""
-    epochs: list[dict[str, Any]] = []
-    best, best_states = 0, []
-    with Loop(job, settings.training_steps(job.steps_per_epoch), settings.show_progress) as loop:
-        while job.state.step < loop.steps and len(epochs) - 1 - best < settings.recipe.patience:
-            loss = loop.run(job.steps_per_epoch)
-            if settings.recipe.live_categories:
-                model.classifier.encode_names(names)
-            metrics = score(model, valid)
-            epochs.append({"step": job.state.step, "loss": loss, "valid": metrics})
-            if metrics is not None:
-                loop.progress.set_postfix(epoch=len(epochs), valid_macro_f1=f"{metrics['macro_f1']:.3f}")
-            is_trusted = metrics is not None and len(valid.targets) >= _FEW_VALIDATION_ROWS
-            if not is_trusted or epochs[-1]["valid"]["macro_f1"] >= epochs[best]["valid"]["macro_f1"]:
-                best = len(epochs) - 1
-                best_states = [deepcopy(module.state_dict()) for module in job.state.modules]
-    for module, state in zip(job.state.modules, best_states, strict=True):
-        module.load_state_dict(state)
+def _validation(model: TrainedModel, names: Tokens, valid: Examples, settings: Settings) -> Validation:
+    def score_epoch() -> dict[str, float] | None:
+        if settings.recipe.live_categories:
+            model.classifier.encode_names(names)
+        return score(model, valid)
+
+    return Validation(score_epoch, chooses_epoch=len(valid.targets) >= _FEW_VALIDATION_ROWS)
+
+
+def _predict(
+    model: TrainedModel, name: str, part: Catalogue | None, examples: Examples | None
+) -> HeldOut | None:
+    if not part or examples is None:
+        return None
+    confidences, categories = (values[:, 0].numpy() for values in model.top_categories(examples.tokens))
+    return HeldOut(name, part.titles, Predictions(examples.targets, categories, confidences))
+
+
+def _held_out_metrics(on_test: HeldOut | None, on_valid: HeldOut | None) -> dict[str, Any]:
+    parts = {"test": on_test, "valid": on_valid}
+    found = [part.predictions for part in (on_valid, on_test) if part]
     return {
-        "train_steps": job.state.step,
-        "train_seconds": loop.seconds,
-        "cuda_graphs": loop.runner.use_graphs,
-        "best_epoch": best + 1,
-        "epochs": epochs,
+        **{name: part and classification_metrics(*part.predictions[:2]) for name, part in parts.items()},
+        "automatic_acceptance": automatic_acceptance(found[0], found[-1]) if found else None,
     }

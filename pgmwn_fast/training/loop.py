@@ -3,7 +3,8 @@
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -68,7 +69,9 @@ class Loop:
         self.seconds = 0.0
         """Spent in steps."""
         self._loss_sum = torch.zeros((), device=job.device)  # also the flag: it stays non-finite
+        self._summed_steps = 0
         self.progress = tqdm(
+            initial=job.state.step * job.batch_size,
             total=steps * job.batch_size,
             desc=job.name,
             unit=" rows",
@@ -86,22 +89,43 @@ class Loop:
 
     def run(self, count: int) -> float:
         """Takes `count` more steps, or as many as are left, and returns their mean loss."""
+        self.run_to(min(self._job.state.step + count, self.steps))
+        return self.take_mean_loss()
+
+    def run_to(self, end: int, pause: Callable[[], bool] = lambda: False) -> None:
+        """Takes steps until `end` are done, or until `pause` says so after one."""
         job, state = self._job, self._job.state
-        first, end = state.step, min(state.step + count, self.steps)
         for module in state.modules:
             module.train()
-        self._loss_sum.zero_()
         started = time.perf_counter()
-        for step in range(first, end):
+        for step in range(state.step, end):
             seed_generator(job.device, int(job.random("dropout", step).integers(2**63)))
             self._loss_sum += self.runner(job.prepare(step, self.steps))
+            self._summed_steps += 1
             state.step = step + 1
-            is_due = state.step % _STEPS_PER_CHECK[job.device.type] == 0 or state.step == end
-            if is_due and not self._loss_sum.isfinite():
+            is_last = state.step == end or pause()
+            if (
+                is_last or state.step % _STEPS_PER_CHECK[job.device.type] == 0
+            ) and not self._loss_sum.isfinite():
                 raise UserError(
                     f"the loss is not finite by step {state.step}: lower --learning-rate, train without --amp, "
                     "or check the encoder's weights"
                 )
             self.progress.update(job.batch_size)
+            if is_last:
+                break
         self.seconds += time.perf_counter() - started
-        return float(self._loss_sum) / max(end - first, 1)
+
+    def take_mean_loss(self) -> float:
+        """Of the steps since the last call."""
+        mean = float(self._loss_sum) / max(self._summed_steps, 1)
+        self._loss_sum.zero_()
+        self._summed_steps = 0
+        return mean
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"loss_sum": self._loss_sum, "summed_steps": self._summed_steps, "seconds": self.seconds}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._loss_sum.copy_(state["loss_sum"])
+        self._summed_steps, self.seconds = state["summed_steps"], state["seconds"]

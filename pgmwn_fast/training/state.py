@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,3 +35,29 @@ class TrainingState:
     def restore(self, snapshot: Sequence[Tensor]) -> None:
         for tensor, saved in zip(self.tensors(), snapshot, strict=True):
             tensor.copy_(saved)
+
+    def module_states(self) -> list[dict[str, Any]]:
+        return [module.state_dict() for module in self.modules]
+
+    def load_modules(self, states: Sequence[dict[str, Any]]) -> None:
+        for module, state in zip(self.modules, states, strict=True):
+            module.load_state_dict(state)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "modules": self.module_states(),
+            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+            "scaler": self.scaler.state_dict(),
+            "step": self.step,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Call it before the first step: the optimizers get new tensors, which a captured graph would miss."""
+        self.load_modules(state["modules"])
+        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            rates = [group["lr"] for group in optimizer.param_groups]
+            optimizer.load_state_dict(saved)
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate.copy_(group["lr"])  # stays on the device
+        self.scaler.load_state_dict(state["scaler"])
+        self.step = state["step"]

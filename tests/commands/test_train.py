@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import safetensors.torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
@@ -49,7 +50,13 @@ def test_audit_lists_every_used_row_with_the_wrong_labels_first(trained, data):
 def test_saved_encoder_opens_in_transformers_and_nothing_is_pickled(trained):
     _, report = transformers.AutoModel.from_pretrained(trained / "encoder", output_loading_info=True)
     assert not report["missing_keys"] and not report["unexpected_keys"]
-    assert {path.suffix for path in trained.rglob("*") if path.is_file()} == {".json", ".safetensors", ".csv"}
+    assert {path.suffix for path in trained.rglob("*") if path.is_file()} == {
+        ".json",
+        ".safetensors",
+        ".csv",
+        ".html",
+        ".toml",
+    }
 
 
 @pytest.mark.parametrize(
@@ -74,11 +81,11 @@ def test_the_saved_model_scores_as_the_run_reported(family, options, data, tmp_p
 
 
 def test_training_stops_early_and_saves_the_best_epoch(encoder, data, tmp_path, monkeypatch):
-    scores, heads = iter([0.2, 0.9, 0.3, 0.3, 0.3, 0.0, 0.0]), []
+    scores, heads = iter([0.2, 0.9, 0.3, 0.3, 0.3]), []
 
     def scripted_score(model, examples):
         heads.append(model.classifier.head.offsets.detach().clone())
-        return {"macro_f1": next(scores)}
+        return dict.fromkeys(METRICS, next(scores))
 
     monkeypatch.setattr(fitting, "score", scripted_score)
     assert (
@@ -99,7 +106,8 @@ def test_training_stops_early_and_saves_the_best_epoch(encoder, data, tmp_path, 
     )
     metrics = metrics_of(tmp_path)
     assert (metrics["best_epoch"], len(metrics["epochs"])) == (2, 5)
-    assert heads[-1].equal(heads[1]) and not heads[-1].equal(heads[4])
+    saved = safetensors.torch.load_file(tmp_path / "head.safetensors")["offsets"]
+    assert saved.equal(heads[1]) and not saved.equal(heads[4])
 
 
 def test_no_data_trains_on_the_synthetic_catalogue_into_a_new_folder(encoder, tmp_path, monkeypatch, capsys):

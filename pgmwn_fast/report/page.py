@@ -1,0 +1,43 @@
+"""`report.html`: one page that needs no other file and no network."""
+
+import base64
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from pgmwn_fast.report.findings import Findings, learning_charts
+
+_LONGEST_TEXT = 200
+
+
+def _clipped(text: str) -> str:
+    """Keeps both ends, since a category path ends with the part that tells it from its siblings."""
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\u2026{text[-half:]}"
+
+
+def write_report(path: Path, findings: Findings, metrics: dict[str, Any]) -> None:
+    folder = Path(__file__).with_name("templates")
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folder),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        clipped=_clipped,
+        number="{:,}".format,
+        percent=lambda share, digits=0: "\u2013" if share is None else f"{share:.{digits}%}",
+    )
+    script = (folder / "search.js").read_text(encoding="utf-8")
+    page = environment.get_template("report.html").render(
+        findings=findings,
+        metrics=metrics,
+        learning_charts=learning_charts(metrics["epochs"]),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    path.write_text(page, encoding="utf-8", errors="replace")

@@ -1,0 +1,135 @@
+"""Runs one stage of training by epochs: validation, early stopping and checkpoints."""
+
+import logging
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from pgmwn_fast.settings import Settings
+from pgmwn_fast.training.checkpoints import Checkpoints
+from pgmwn_fast.training.curves import Curves
+from pgmwn_fast.training.loop import Job, Loop
+from pgmwn_fast.training.signals import held_signals
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Validation:
+    score: Callable[[], dict[str, float] | None] = lambda: None
+    chooses_epoch: bool = False
+    """Keep the best epoch by macro-F1, and stop early. Otherwise the last is kept."""
+
+
+_NO_VALIDATION = Validation()
+
+
+class Stage:
+    def __init__(
+        self,
+        job: Job,
+        steps: int,
+        settings: Settings,
+        checkpoints: Checkpoints | None,
+        validation: Validation = _NO_VALIDATION,
+    ) -> None:
+        self._job, self._steps, self._settings = job, steps, settings
+        self._checkpoints, self._validation = checkpoints, validation
+        self._epochs: list[dict[str, Any]] = []
+        self._best = 0
+        self._best_modules: list[dict[str, Any]] | None = None
+
+    def run(self) -> dict[str, Any]:
+        """Goes on from the stage's checkpoint, if any. Leaves the job's modules as after the epoch that is kept."""
+        summary = self._finish()
+        # The next stage draws its new layers alike, whether this one ran here or came from a checkpoint.
+        torch.default_generator.manual_seed(int(self._job.random("next stage", 0).integers(2**63)))
+        return summary
+
+    def _finish(self) -> dict[str, Any]:
+        job, checkpoints = self._job, self._checkpoints
+        saved = checkpoints.load(job.name) if checkpoints else None
+        if saved and "summary" in saved:
+            job.state.load_modules(saved["modules"])
+            job.state.step = saved["summary"]["train_steps"]
+            return saved["summary"]
+        loop = self._resumed_loop(saved) if saved else Loop(job, self._steps, self._settings.show_progress)
+        del saved
+        with loop, held_signals() if checkpoints else nullcontext([]) as signals:
+            self._train(loop, signals)
+        if self._best < len(self._epochs) - 1:
+            assert self._best_modules is not None
+            job.state.load_modules(self._best_modules)
+        summary = {
+            "train_steps": job.state.step,
+            "train_seconds": loop.seconds,
+            "cuda_graphs": loop.runner.use_graphs,
+            "best_epoch": self._best + 1,
+            "epochs": self._epochs,
+        }
+        if checkpoints:
+            checkpoints.save(job.name, {"modules": job.state.module_states(), "summary": summary})
+        return summary
+
+    def _is_over(self) -> bool:
+        is_stale = len(self._epochs) - 1 - self._best >= self._settings.recipe.patience
+        return is_stale or self._job.state.step >= self._steps
+
+    def _train(self, loop: Loop, signals: list[int]) -> None:
+        state, checkpoints = self._job.state, self._checkpoints
+
+        def must_save(epoch_ended: bool = False) -> bool:
+            return checkpoints is not None and (bool(signals) or checkpoints.is_due(epoch_ended))
+
+        with closing(Curves(self._settings.tensorboard, self._job.name, state.step)) as curves:
+            while not self._is_over():
+                epoch_end = min((len(self._epochs) + 1) * self._job.steps_per_epoch, self._steps)
+                loop.run_to(epoch_end, pause=must_save)
+                if epoch_ended := state.step == epoch_end:
+                    self._end_epoch(loop, curves)
+                is_stopped = bool(signals)  # read once: it may change while the checkpoint is written
+                if is_stopped or (not self._is_over() and must_save(epoch_ended)):
+                    self._save(loop)
+                if is_stopped:
+                    logger.info("\nSaved at step %d. Add --resume to the same command to go on.", state.step)
+                    return
+
+    def _end_epoch(self, loop: Loop, curves: Curves) -> None:
+        state, loss, scores = self._job.state, loop.take_mean_loss(), self._validation.score()
+        self._epochs.append({"step": state.step, "loss": loss, "valid": scores})
+        curves.add(
+            state.step, {"loss": loss} | {f"valid/{name}": value for name, value in (scores or {}).items()}
+        )
+        if scores is not None:
+            loop.progress.set_postfix(epoch=len(self._epochs), valid_macro_f1=f"{scores['macro_f1']:.3f}")
+        if scores is None or not self._validation.chooses_epoch:
+            self._best = len(self._epochs) - 1
+        elif scores["macro_f1"] >= self._epochs[self._best]["valid"]["macro_f1"]:
+            self._best, self._best_modules = len(self._epochs) - 1, deepcopy(state.module_states())
+
+    def _save(self, loop: Loop) -> None:
+        assert self._checkpoints is not None
+        state = self._job.state
+        is_best_now = bool(self._epochs) and self._epochs[self._best]["step"] == state.step
+        saved = {
+            "state": state.state_dict(),
+            "loop": loop.state_dict(),
+            "epochs": self._epochs,
+            "best": self._best,
+            "best_modules": None if is_best_now else self._best_modules,  # not the same weights twice
+        }
+        self._checkpoints.save(self._job.name, saved)
+
+    def _resumed_loop(self, saved: dict[str, Any]) -> Loop:
+        job = self._job
+        job.state.load_state_dict(saved["state"])
+        self._epochs, self._best = saved["epochs"], saved["best"]
+        self._best_modules = saved["best_modules"] or saved["state"]["modules"]
+        logger.info("Resuming %s at step %d of %d.", job.name, job.state.step, self._steps)
+        loop = Loop(job, self._steps, self._settings.show_progress)
+        loop.load_state_dict(saved["loop"])
+        return loop

@@ -1,0 +1,85 @@
+"""A checkpoint per stage of a run: one safetensors file, replaced whole or not at all."""
+
+import json
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from pgmwn_fast.disk import flush_to_disk, writing_to
+from pgmwn_fast.errors import UserError
+
+# Where epochs are so short that saving each would take more of the run than this, some are skipped.
+_LARGEST_SHARE = 0.05
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, seconds: float, origin: str) -> None:
+        """`origin` identifies the untrained model, of which a checkpoint holds only the part that is trained."""
+        self._folder, self._seconds, self._origin = folder, seconds, origin
+        self._saved_at, self._saving_took = time.monotonic(), 0.0
+
+    def is_due(self, epoch_ended: bool) -> bool:
+        elapsed = time.monotonic() - self._saved_at
+        return elapsed >= self._seconds or (epoch_ended and elapsed * _LARGEST_SHARE >= self._saving_took)
+
+    def _path(self, stage: str) -> Path:
+        return self._folder / f"{stage.lower().replace(' ', '-')}.safetensors"
+
+    def save(self, stage: str, state: Any) -> None:
+        """`state` is made of dicts, lists, tuples, tensors and JSON's scalars."""
+        started, scratch = time.monotonic(), self._folder / "writing"
+        tensors: dict[str, Tensor] = {}
+        metadata = {"origin": self._origin, "state": json.dumps(_encode(state, tensors))}
+        try:
+            with writing_to(self._folder):
+                scratch.mkdir(exist_ok=True)
+                safetensors.torch.save_file(tensors, scratch / "checkpoint", metadata)
+                flush_to_disk(scratch / "checkpoint")
+                (scratch / "checkpoint").replace(self._path(stage))
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        self._saved_at = time.monotonic()
+        self._saving_took = self._saved_at - started
+
+    def load(self, stage: str) -> Any:
+        """What was last saved for `stage`, or None."""
+        if not (path := self._path(stage)).exists():
+            return None
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                origin, state = file.metadata()["origin"], _decode(json.loads(file.metadata()["state"]), file)
+        except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+            raise UserError(
+                f"the checkpoint {path} is damaged ({error}): delete it to redo that stage"
+            ) from error
+        if origin != self._origin:
+            raise UserError("cannot resume: the files of --encoder have changed since the run began")
+        return state
+
+
+def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """JSON in which each container names its type, and each tensor its key in `tensors`."""
+    if isinstance(value, Tensor):
+        key = str(len(tensors))
+        tensors[key] = value.detach().to("cpu", copy=True).contiguous()  # safetensors refuses shared memory
+        return ["tensor", key]
+    if isinstance(value, dict):  # as pairs, since an optimizer's keys are numbers
+        return ["dict", [[key, _encode(item, tensors)] for key, item in value.items()]]
+    if isinstance(value, list | tuple):
+        return ["list" if isinstance(value, list) else "tuple", [_encode(item, tensors) for item in value]]
+    return value
+
+
+def _decode(value: Any, file: Any) -> Any:
+    match value:
+        case ["tensor", key]:
+            return file.get_tensor(key).clone()  # aligned like any other tensor, and free of the file
+        case ["dict", pairs]:
+            return {key: _decode(item, file) for key, item in pairs}
+        case [kind, items]:
+            return (list if kind == "list" else tuple)(_decode(item, file) for item in items)
+    return value
