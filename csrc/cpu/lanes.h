@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #ifdef __AVX512F__
 #include <immintrin.h>
@@ -134,6 +135,39 @@ __attribute__((always_inline)) inline void for_each_vector_except(int64_t skippe
   for_each_vector<Real>(skipped < 0 ? 0 : skipped + 1, end, body);
 }
 
+// Takes turns between the lanes of two vectors, from lane `First` on.
+template <int First, class Vector, int... Lane>
+inline Vector interleave(Vector left, Vector right, std::integer_sequence<int, Lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(left, right, (First + Lane / 2 + Lane % 2 * sizeof...(Lane))...);
+#else
+  return __builtin_shuffle(left, right,
+                           decltype(left < right){(First + Lane / 2 + Lane % 2 * sizeof...(Lane))...});
+#endif
+}
+
+// Transposes a square of as many rows as a vector has lanes, by log2(lanes) perfect shuffles.
+template <class Real>
+inline void transpose_square(const Real* source, int64_t source_step, Real* result, int64_t result_step) {
+  constexpr int size = kLanes<Real>;
+  constexpr auto lanes = std::make_integer_sequence<int, size>{};
+  Lanes<Real> rows[size], next[size];
+#pragma GCC unroll 16
+  for (int row = 0; row < size; ++row) rows[row] = load(source + row * source_step);
+#pragma GCC unroll 4
+  for (int reach = 1; reach < size; reach *= 2) {
+#pragma GCC unroll 8
+    for (int row = 0; row < size / 2; ++row) {
+      next[2 * row] = interleave<0>(rows[row], rows[row + size / 2], lanes);
+      next[2 * row + 1] = interleave<size / 2>(rows[row], rows[row + size / 2], lanes);
+    }
+#pragma GCC unroll 16
+    for (int row = 0; row < size; ++row) rows[row] = next[row];
+  }
+#pragma GCC unroll 16
+  for (int row = 0; row < size; ++row) store(result + row * result_step, rows[row]);
+}
+
 // Folds the lanes pairwise, in a fixed order.
 template <class Vector, class Combine>
 inline auto reduce(Vector values, Combine combine) {
@@ -186,7 +220,7 @@ inline Lanes<Real> exp_nonpositive(Lanes<Real> x) {
   const Lanes<Real> rest = (bounded - power * ln2_high) - power * ln2_low;
   const auto two_to_power =
       (Lanes<Real>)((Lanes<std::make_unsigned_t<Integer<Real>>>)rounded << mantissa_bits);
-  return x < cutoff ? Lanes<Real>{} : two_to_power * exp_series < Real, 0, single ? 6 : 13 > (rest);
+  return x < cutoff ? Lanes<Real>{} : two_to_power * exp_series<Real, 0, single ? 6 : 13>(rest);
 }
 
 }  // namespace pgmwn

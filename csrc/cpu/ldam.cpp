@@ -9,11 +9,6 @@
 namespace pgmwn {
 namespace {
 
-template <class Body>
-void with_logit_type(int dtype, Body body) {
-  dtype == kBFloat16 ? body(BFloat16{}) : with_real_type(dtype, body);
-}
-
 void check_targets(const LdamBatch& batch) {
   for (int64_t row = 0; row < batch.rows; ++row) {
     const int64_t target = at<int64_t>(batch.target)[row];
@@ -107,7 +102,7 @@ __attribute__((flatten)) LdamRowCurvature<Real> curvature_row(const LdamBatch& b
 
 void ldam_forward(const LdamBatch& batch, Address loss, Address threads) {
   check_targets(batch);
-  with_logit_type(batch.dtype, [&](auto stored) {
+  with_stored_type(batch.dtype, [&](auto stored) {
     using Stored = decltype(stored);
     using Real = RealOf<Stored>;
     parallel_for(batch.rows, batch.classes, threads,
@@ -124,7 +119,7 @@ void ldam_forward(const LdamBatch& batch, Address loss, Address threads) {
 
 void ldam_backward(const LdamBatch& batch, const LdamGradients& gradients, Address threads) {
   check_targets(batch);
-  with_logit_type(batch.dtype, [&](auto stored) {
+  with_stored_type(batch.dtype, [&](auto stored) {
     using Stored = decltype(stored);
     if (gradients.logits) prefer_huge_pages(gradients.logits, batch.rows * batch.classes * sizeof(Stored));
     parallel_for(batch.rows, batch.classes, threads,
@@ -134,7 +129,7 @@ void ldam_backward(const LdamBatch& batch, const LdamGradients& gradients, Addre
 
 void ldam_curvature(const LdamBatch& batch, const LdamCurvature& curvature, Address threads) {
   check_targets(batch);
-  with_logit_type(batch.dtype, [&](auto stored) {
+  with_stored_type(batch.dtype, [&](auto stored) {
     using Stored = decltype(stored);
     prefer_huge_pages(curvature.gradients.logits, batch.rows * batch.classes * sizeof(Stored));
     parallel_for(batch.rows, batch.classes, threads, [&](int64_t row) {

@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "bind_ldam.h"
+#include "encoder.h"
 #include "nearest.h"
 #include "order.h"
 
@@ -12,4 +13,12 @@ PYBIND11_MODULE(PGMWN_MODULE, module) {
   module.def("nearest_fold", &nearest_fold, WithoutGil());
   module.def("nearest_finish", &nearest_finish, WithoutGil());
   module.def("nearest_backward", &nearest_backward, WithoutGil());
+  pybind11::class_<Dropout>(module, "Dropout", pybind11::module_local())
+      .def(pybind11::init([](Address noise, int threshold) { return Dropout{noise, threshold}; }));
+  module.def("attention", &attention, WithoutGil());
+  module.def("gelu", &gelu, WithoutGil());
+  module.def("add_norm", &add_norm, WithoutGil());
+  module.def("add_norm_backward", &add_norm_backward, WithoutGil());
+  module.def("sample_sums", &sample_sums, WithoutGil());
+  module.def("row_dots", &row_dots, WithoutGil());
 }

@@ -8,6 +8,7 @@
 #endif
 
 #include "common.h"
+#include "lanes.h"
 
 namespace pgmwn {
 
@@ -45,6 +46,12 @@ void with_real_type(int dtype, Body body) {
   if (dtype == kFloat64) return body(double{});
   if (dtype == kFloat32) return body(float{});
   throw std::invalid_argument("the CPU kernel does not take this dtype");
+}
+
+// The same, for kernels that also take bfloat16.
+template <class Body>
+void with_stored_type(int dtype, Body body) {
+  dtype == kBFloat16 ? body(BFloat16{}) : with_real_type(dtype, body);
 }
 
 }  // namespace pgmwn

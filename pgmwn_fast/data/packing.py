@@ -6,8 +6,8 @@ between the two. Unused places hold filler tokens, which belong to the dummy sam
 
 from bisect import bisect_left, insort
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,9 @@ from torch import Tensor
 from pgmwn_fast.data.tokens import Tokens
 
 MAX_LINE_COUNTS = 8
+
+Layout = Literal["padded", "lines", "flat"]
+"""A line per title, for stock encoders; shared lines, for CUDA graphs; or a single line, for the CPU kernels."""
 
 
 class TokenBatch(NamedTuple):
@@ -31,18 +34,29 @@ class TokenBatch(NamedTuple):
 class Packer:
     length: int
     """Of a line. No title is longer."""
-    share_lines: bool = True
-    """False gives each title its own line, as stock `transformers` encoders need."""
+    layout: Layout = "lines"
 
     @classmethod
-    def fitting(cls, texts: Sequence[Tokens], share_lines: bool) -> "Packer":
+    def fitting(cls, texts: Sequence[Tokens], layout: Layout) -> "Packer":
         longest = max(int(tokens.lengths.max(initial=1)) for tokens in texts)
         # Attention kernels want a multiple of 16, and lines under 32 pack badly.
-        return cls(max(32, -(-longest // 16) * 16), share_lines)
+        return cls(max(32, -(-longest // 16) * 16), layout)
+
+    @property
+    def share_lines(self) -> bool:
+        return self.layout == "lines"
+
+    def in_lines(self) -> "Packer":
+        """For a pass on plain torch, whose attention grows with the square of a line."""
+        return replace(self, layout="lines") if self.layout == "flat" else self
 
     def _place(self, lengths: np.ndarray) -> tuple[np.ndarray, int, int]:
         """Each title's first place, the number of lines and their length."""
-        if not self.share_lines:
+        if self.layout == "flat":
+            total = int(lengths.sum())
+            step = 2 ** max(total.bit_length() - 6, 2)  # oneDNN compiles a kernel for each size
+            return np.cumsum(lengths) - lengths, 1, -(-total // step) * step
+        if self.layout == "padded":
             longest = int(lengths.max())
             return np.arange(len(lengths)) * longest, len(lengths), longest
         # Best fit, longest title first.

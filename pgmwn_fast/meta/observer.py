@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from pgmwn_fast.meta.rules import ConvolutionRule, ElementRule, LookupRule, Rule
-from pgmwn_fast.meta.tape import Tape, affine_rules, linear_rules, node_of, record, recording
+from pgmwn_fast.meta.tape import Tape, affine_rules, linear_rules, nodes_of, record, recording
 
 # A reader takes a function's own arguments, and returns its data input and its rules, or None to leave the
 # call to the general path.
@@ -186,8 +186,8 @@ class _Observer(TorchFunctionMode):
         if reading is None:
             return func(*args, **kwargs)
         data, rules = reading
-        source = None if data is None else node_of(data)  # before the call, which may work in place
-        return record(func(*args, **kwargs), source, rules, rows=None)
+        sources = [] if data is None else nodes_of(data)  # before the call, which may work in place
+        return record(func(*args, **kwargs), sources, rules, rows=None)
 
 
 @contextmanager

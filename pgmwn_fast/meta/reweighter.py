@@ -209,7 +209,6 @@ class Reweighter:
         self, gradients: SampleGradients, weighting: Weighting, parameters: Sequence[Tensor]
     ) -> dict[Tensor, Tensor]:
         out = {parameter: self._gradient_of(parameter) for parameter in parameters}
-        torch._foreach_zero_(list(out.values()))
         gradients.weighted_grad(weighting.coefficients.detach() / len(weighting.coefficients), out)
         return out
 

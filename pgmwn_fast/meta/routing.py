@@ -26,7 +26,7 @@ class Routes:
 
 
 def walk(roots: Iterable[Node | None], skip: Mapping[Node, Call]) -> list[Node]:
-    """The nodes behind `roots`. A call in `skip` leads to its data input alone, not to its operands."""
+    """The nodes behind `roots`. A call in `skip` leads to its data inputs alone, not to its operands."""
     seen: dict[Node, None] = {}
     pending = list(roots)
     while pending:
@@ -35,7 +35,7 @@ def walk(roots: Iterable[Node | None], skip: Mapping[Node, Call]) -> list[Node]:
             continue
         seen[node] = None
         if node in skip:
-            pending.append(skip[node].source)
+            pending.extend(skip[node].sources)
         else:
             pending.extend([following for following, _ in node.next_functions])
     return list(seen)

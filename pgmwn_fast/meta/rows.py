@@ -6,6 +6,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from pgmwn_fast.ops.dispatch import has_layer_kernels
+from pgmwn_fast.ops.products import sample_sums
+
 
 class Rows(Protocol):
     """Assigns each index along one axis to one of N samples."""
@@ -50,17 +53,13 @@ class PackedRows:
     def __init__(self, owner: Tensor, samples: int) -> None:
         self._owner = owner
         self._samples = samples
-        self._membership: dict[torch.dtype, Tensor] = {}
 
     def spread(self, values: Tensor, size: int) -> Tensor:
         return torch.nn.functional.pad(values, (0, 1))[self._owner]
 
     def collect(self, values: Tensor) -> Tensor:
-        # A product with the 0/1 matrix [N, T] sums in float32 and in a fixed order; index_add does neither.
-        if values.dtype not in self._membership:
-            samples = torch.arange(self._samples, device=values.device)
-            self._membership[values.dtype] = (samples[:, None] == self._owner).to(values.dtype)
-        return self._membership[values.dtype] @ values
+        fused = not values.requires_grad and has_layer_kernels(values)
+        return sample_sums(values, self._owner, self._samples, fused)
 
 
 def spread_over(rows: Rows, values: Tensor, like: Tensor) -> Tensor:

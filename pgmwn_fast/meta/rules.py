@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from pgmwn_fast.meta.rows import Rows
+from pgmwn_fast.ops.products import product, write_product
 
 
 class Factored(NamedTuple):
@@ -70,6 +71,9 @@ class ProductRule(Rule):
     def add_gradient(self, gradient: Tensor, scale: Tensor | None, out: Tensor) -> None:
         """Adds to `out` the operand's gradient for the output gradient `gradient * scale`."""
 
+    def set_gradient(self, gradient: Tensor, scale: Tensor | None, out: Tensor) -> None:
+        self.add_gradient(gradient, scale, out.zero_())
+
     @abstractmethod
     def tangent(self, direction: Tensor, dtype: torch.dtype) -> Tensor:
         """The change in the output when the operand moves by `direction`, as a new tensor."""
@@ -82,22 +86,24 @@ def _scaled(tensor: Tensor, scale: Tensor | None) -> Tensor:
 @dataclass(eq=False)
 class LinearRule(ProductRule):
     def add_gradient(self, gradient: Tensor, scale: Tensor | None, out: Tensor) -> None:
+        write_product(*self._factors(gradient, scale), out, add=True)
+
+    def set_gradient(self, gradient: Tensor, scale: Tensor | None, out: Tensor) -> None:
+        write_product(*self._factors(gradient, scale), out, add=False)
+
+    def _factors(self, gradient: Tensor, scale: Tensor | None) -> tuple[Tensor, Tensor]:
         inputs = self.inputs.to(gradient.dtype)
         if inputs.shape[-1] < gradient.shape[-1]:  # either factor can carry the scale: take the narrower
             inputs = _scaled(inputs, scale)
         else:
             gradient = _scaled(gradient, scale)
-        left, right = gradient.flatten(0, -2).T, inputs.flatten(0, -2)
-        if out.dtype == gradient.dtype:
-            out.addmm_(left, right)
-        else:
-            out.add_(left @ right)
+        return gradient.flatten(0, -2).T, inputs.flatten(0, -2).T
 
     def tangent(self, direction: Tensor, dtype: torch.dtype) -> Tensor:
-        return torch.nn.functional.linear(self.inputs.to(dtype), direction.to(dtype))
+        return product(self.inputs.to(dtype), direction)
 
     def factored_tangent(self, direction: Factored, dtype: torch.dtype) -> Tensor:
-        return (self.inputs.to(dtype) @ direction.inputs.to(dtype).T) @ direction.gradients.to(dtype)
+        return product(product(self.inputs.to(dtype), direction.inputs), direction.gradients.T)
 
     def saving_by_factors(self) -> int:
         """Multiplications saved by `factored_tangent` over forming the direction, for a batch like this one."""

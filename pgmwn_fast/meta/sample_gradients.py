@@ -14,6 +14,8 @@ from pgmwn_fast.meta.routing import Routes
 from pgmwn_fast.meta.rows import Rows, spread_over
 from pgmwn_fast.meta.rules import ElementRule, Factored, LinearRule, ProductRule
 from pgmwn_fast.meta.tape import Call
+from pgmwn_fast.ops.dispatch import has_layer_kernels
+from pgmwn_fast.ops.products import row_dots
 
 # Multiplications. Below this, and on a GPU, watching the meta pass costs more than factors save.
 _WORTH_FACTORING = 2e7
@@ -82,10 +84,10 @@ class SampleGradients:
         return [[g for g in gradients if g is not None] for gradients in zip(*by_term, strict=True)][::-1]
 
     def weighted_grad(self, coefficients: Tensor, out: Mapping[Tensor, Tensor]) -> None:
-        """Adds the gradient of sum(coefficients * losses) to `out[parameter]`."""
-        derived = {operand: torch.zeros_like(operand) for operand in self._derived}
+        """Writes the gradient of sum(coefficients * losses) into `out[parameter]`."""
+        derived = {operand: torch.empty_like(operand) for operand in self._derived}
         with torch.no_grad():
-            self._add_taped(coefficients.to(self._dtype), {**out, **derived})
+            self._write_taped(coefficients.to(self._dtype), {**out, **derived})
         pulled: dict[Tensor, Tensor] = {}
         if self._general is not None:
             pulled |= self._general.pull_back([(coefficients * self._loss_scale).to(self._loss_dtype)])
@@ -95,21 +97,25 @@ class SampleGradients:
             with torch.no_grad():
                 torch._foreach_add_([out[parameter] for parameter in pulled], list(pulled.values()))
 
-    def _add_taped(self, coefficients: Tensor, out: Mapping[Tensor, Tensor]) -> None:
+    def _write_taped(self, coefficients: Tensor, out: Mapping[Tensor, Tensor]) -> None:
         spread: dict[object, list[Tensor]] = {}
+        unwritten = dict(out)
         for rule, rows, gradients in self._products:
             first = gradients[0]
             layout = (rows, first.dtype, first.dim(), first.shape[rows.axis])
             if layout not in spread:
                 spread[layout] = [spread_over(rows, term, first) for term in coefficients.unbind(1)]
             scales = spread[layout]
+            write = rule.add_gradient if unwritten.pop(rule.operand, None) is None else rule.set_gradient
             if len(gradients) == 1:
-                rule.add_gradient(first, scales[0], out[rule.operand])
+                write(first, scales[0], out[rule.operand])
                 continue
             mixed = first * scales[0]
             for gradient, scale in zip(gradients[1:], scales[1:], strict=True):
                 mixed.addcmul_(gradient, scale)
-            rule.add_gradient(mixed, None, out[rule.operand])
+            write(mixed, None, out[rule.operand])
+        if unwritten:
+            torch._foreach_zero_(list(unwritten.values()))
 
         if self._small is not None:
             parts = (coefficients.flatten() @ self._small).split([o.numel() for o in self._small_operands])
@@ -160,12 +166,10 @@ class SampleGradients:
                 tangent = rule.factored_tangent(factored[rule.operand], gradients[0].dtype)
             else:
                 continue
-            if tangent.dtype == torch.float16:  # both factors carry the loss scale
-                tangent = tangent.float()
-            others = [axis for axis in range(tangent.dim()) if axis != rows.axis]
-            products = [*(tangent * gradient for gradient in gradients[:-1]), tangent.mul_(gradients[-1])]
             sums = row_sums.setdefault((rows, tangent.shape[rows.axis]), [])
-            sums.extend(product.sum(others, dtype=self._dtype) for product in products)
+            sums += [
+                row_dots(tangent, gradient, rows.axis, has_layer_kernels(tangent)) for gradient in gradients
+            ]
         for (rows, size), sums in row_sums.items():
             dots += rows.collect(torch.stack(sums, dim=1).view(size, -1, dots.shape[1]).sum(1))
 

@@ -27,8 +27,8 @@ class Call:
     edge: GradientEdge
     """Where the output's gradient arrives. An edge, unlike a tensor, outlives in-place changes."""
     shape: torch.Size
-    source: Node | None
-    """The graph node of the layer's data input."""
+    sources: Sequence[Node]
+    """The graph nodes of the layer's data inputs."""
     rules: list[Rule]
     rows: Rows | None
     """None while nobody knows which sample owns which row."""
@@ -53,10 +53,8 @@ def twice_differentiable() -> AbstractContextManager[None]:
     return nullcontext() if _active_tape.get() is None else sdpa_kernel(SDPBackend.MATH)
 
 
-def node_of(tensor: Tensor) -> Node | None:
-    if not tensor.requires_grad:
-        return None
-    return tensor.grad_fn or get_gradient_edge(tensor).node
+def nodes_of(*tensors: Tensor) -> list[Node]:
+    return [tensor.grad_fn or get_gradient_edge(tensor).node for tensor in tensors if tensor.requires_grad]
 
 
 def _unviewed(output: Tensor) -> Tensor:
@@ -67,12 +65,12 @@ def _unviewed(output: Tensor) -> Tensor:
     return base if base.is_contiguous() and output.is_contiguous() else output
 
 
-def record(output: Tensor, source: Node | None, rules: Sequence[Rule], rows: Rows | None) -> Tensor:
+def record(output: Tensor, sources: Sequence[Node], rules: Sequence[Rule], rows: Rows | None) -> Tensor:
     """Puts a call on the active tape, if there is one, and hands back its output."""
     tape = _active_tape.get()
     trained = [rule for rule in rules if rule.operand.requires_grad]
     if tape is not None and trained and output.grad_fn is not None:
-        tape.append(Call(get_gradient_edge(_unviewed(output)), output.shape, source, trained, rows))
+        tape.append(Call(get_gradient_edge(_unviewed(output)), output.shape, sources, trained, rows))
     return output
 
 
@@ -89,17 +87,14 @@ def linear_rules(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> list[Ru
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None, rows: Rows | None) -> Tensor:
-    device = inputs.device.type
-    if torch.is_autocast_enabled(device):  # cast here, so that the tape and autograd share one copy
-        inputs = inputs.to(torch.get_autocast_dtype(device))
-    return record(F.linear(inputs, weight, bias), node_of(inputs), linear_rules(inputs, weight, bias), rows)
+    return record(F.linear(inputs, weight, bias), nodes_of(inputs), linear_rules(inputs, weight, bias), rows)
 
 
 def layer_norm(inputs: Tensor, norm: nn.LayerNorm, rows: Rows | None) -> Tensor:
     shape = norm.normalized_shape
     rules = affine_rules(norm.weight, norm.bias, shape, lambda: F.layer_norm(inputs, shape, eps=norm.eps))
-    return record(norm(inputs), node_of(inputs), rules, rows)
+    return record(norm(inputs), nodes_of(inputs), rules, rows)
 
 
 def embedding(indices: Tensor, table: Tensor, rows: Rows | None) -> Tensor:
-    return record(F.embedding(indices, table), None, [LookupRule(table, indices)], rows)
+    return record(F.embedding(indices, table), [], [LookupRule(table, indices)], rows)

@@ -28,6 +28,9 @@ class Classifier(nn.Module):
     def device(self) -> torch.device:
         return self.head.names.device
 
+    def packer(self, *texts: Tokens) -> Packer:
+        return Packer.fitting(texts, self.encoder.layout(self.precision))
+
     def embed(self, batch: TokenBatch) -> Tensor:
         # The head stays in float32: bfloat16 would round a logit of 20 x cosine by up to 0.04.
         with torch.autocast(
@@ -45,7 +48,7 @@ class Classifier(nn.Module):
 
     def _batches(self, tokens: Tokens) -> Iterator[tuple[slice, TokenBatch]]:
         self.eval()
-        packer, size = Packer.fitting([tokens], self.encoder.is_packed), _INFERENCE_BATCH[self.device.type]
+        packer, size = self.packer(tokens), _INFERENCE_BATCH[self.device.type]
         for start in range(0, len(tokens), size):
             rows = slice(start, start + size)
             yield rows, packer.pack(tokens.select(rows)).to(self.device)

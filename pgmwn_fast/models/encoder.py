@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pgmwn_fast.data.packing import TokenBatch
+from pgmwn_fast.data.packing import Layout, TokenBatch
 from pgmwn_fast.meta.rows import PackedRows
 from pgmwn_fast.meta.tape import twice_differentiable
 
@@ -15,9 +15,6 @@ Pooling = Literal["mean", "first"]
 
 
 class Encoder(nn.Module, ABC):
-    is_packed: bool
-    """Whether titles may share a line. Such an encoder also has static shapes, as CUDA graphs need."""
-
     def __init__(self, config: Any, pooling: Pooling) -> None:
         super().__init__()
         self.width: int = config.hidden_size
@@ -44,6 +41,10 @@ class Encoder(nn.Module, ABC):
     def to_transformers(self) -> Any:
         """The `transformers` model, holding the current weights."""
 
+    def layout(self, precision: torch.dtype | None) -> Layout:
+        """The one that it runs fastest on."""
+        return "padded"
+
     def accept_all_tokens(self) -> None:
         """Takes back the promise of `train_only_tokens`."""
 
@@ -57,8 +58,6 @@ class Encoder(nn.Module, ABC):
 
 class GeneralEncoder(Encoder):
     """Any `AutoModel`. It records nothing on the tape, so its meta step takes the general path."""
-
-    is_packed = False
 
     def __init__(self, model: Any, pooling: Pooling) -> None:
         super().__init__(model.config, pooling)

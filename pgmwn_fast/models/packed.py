@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+from transformers.activations import GELUActivation
 
-from pgmwn_fast.data.packing import TokenBatch
+from pgmwn_fast.data.packing import Layout, TokenBatch
 from pgmwn_fast.meta import tape
 from pgmwn_fast.meta.rows import PackedRows
 from pgmwn_fast.models.encoder import Encoder, Pooling
+from pgmwn_fast.models.packed_pass import PackedPass, forget_prepared
+from pgmwn_fast.ops.dispatch import has_layer_kernels
+from pgmwn_fast.ops.dropout import draw_noise, dropped
+from pgmwn_fast.ops.layers import gelu
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ class _Layer(nn.Module):
         self.mix, self.mix_norm, self.widen, self.narrow, self.out_norm = parts
         self.activation = attrgetter(family.activation)(source)
         self.write_back()
+        for weight in (self.qkv_weight, self.mix.weight, self.widen.weight, self.narrow.weight):
+            weight.grad_dtype = None  # a bfloat16 gradient is converted once, on its way into the flat buffer
 
     def write_back(self) -> None:
         """The other parts are shared with the source model, so only these three need it."""
@@ -71,25 +77,18 @@ class _Layer(nn.Module):
         for layer, weight, bias in zip(self._projections, weights, biases, strict=True):
             layer.weight.data, layer.bias.data = weight, bias
 
-    def forward(self, states: Tensor, mask: Tensor, rows: PackedRows, dropout: float) -> Tensor:
-        """states: [T, D]; mask: [lines, 1, length, length]."""
-        lines, _, length, _ = mask.shape
-        projected = tape.linear(states, self.qkv_weight, self.qkv_bias, rows)
-        query, key, value = (
-            part.transpose(1, 2) for part in projected.view(lines, length, 3, self._heads, -1).unbind(2)
+    def forward(self, states: Tensor, run: PackedPass) -> Tensor:
+        attended = run.attention(run.linear(states, self.qkv_weight, self.qkv_bias), self._heads)
+        mixed = run.linear(attended, self.mix.weight, self.mix.bias)
+        states = run.add_norm(mixed, states, self.mix_norm, self._drops_mix)
+        widened = run.linear(states, self.widen.weight, self.widen.bias)
+        widened = (
+            gelu(widened, run.fused) if type(self.activation) is GELUActivation else self.activation(widened)
         )
-        attended = F.scaled_dot_product_attention(query, key, value, mask, dropout_p=dropout)
-        mixed = tape.linear(
-            attended.transpose(1, 2).reshape(states.shape), self.mix.weight, self.mix.bias, rows
-        )
-        states = tape.layer_norm(states + F.dropout(mixed, dropout * self._drops_mix), self.mix_norm, rows)
-        widened = self.activation(tape.linear(states, self.widen.weight, self.widen.bias, rows))
-        narrowed = tape.linear(widened, self.narrow.weight, self.narrow.bias, rows)
-        return tape.layer_norm(states + F.dropout(narrowed, dropout), self.out_norm, rows)
+        return run.add_norm(run.linear(widened, self.narrow.weight, self.narrow.bias), states, self.out_norm)
 
 
 class PackedEncoder(Encoder):
-    is_packed = True
     token_ids: Tensor | None
     """The token of each row of `words`, once the table is cut down."""
 
@@ -106,6 +105,9 @@ class PackedEncoder(Encoder):
         layers = attrgetter(family.layers)(model)
         self.layers = nn.ModuleList(_Layer(layer, family, config.num_attention_heads) for layer in layers)
         self.register_buffer("token_ids", None)
+
+    def layout(self, precision: torch.dtype | None) -> Layout:
+        return "flat" if precision != torch.float16 and has_layer_kernels(self.positions) else "lines"
 
     def word_table(self) -> Tensor:
         return self.words
@@ -129,15 +131,22 @@ class PackedEncoder(Encoder):
         if self.segments is not None:
             states = states + tape.embedding(torch.zeros_like(ids), self.segments, rows)
         dropout = self.dropout if self.training else 0.0
-        states = F.dropout(tape.layer_norm(states, self.norm, rows), dropout)
-
-        owner, device = batch.grid[2], states.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else states.dtype
-        is_foreign = owner[:, None, :, None] != owner[:, None, None, :]
-        mask = torch.zeros_like(is_foreign, dtype=dtype).masked_fill_(is_foreign, -torch.inf)
-        for layer in self.layers:
-            states = layer(states, mask, rows, dropout)
+        device = states.device
+        dtype = (
+            torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else states.dtype
+        )
+        with torch.autocast(device.type, enabled=False):
+            states = tape.layer_norm(states, self.norm, rows).to(dtype)
+            states = dropped(states, draw_noise(states.shape, dropout, device))
+            run = PackedPass(states, batch.grid[1], rows, dropout, self.training)
+            for layer in self.layers:
+                states = layer(states, run)
         return states
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            forget_prepared(self)
+        return super().train(mode)
 
     @torch.no_grad()
     def to_transformers(self) -> Any:

@@ -12,12 +12,14 @@ from . import extension
 LDAM = "weighted_ldam_loss"
 ORDER = "prior_order_loss"
 NEAREST = "nearest_category_distance"
+LAYERS = "encoder_layers"
 
 KERNELS = {
-    "cpu": {LDAM: "cpp", ORDER: "cpp", NEAREST: "cpp"},
+    "cpu": {LDAM: "cpp", ORDER: "cpp", NEAREST: "cpp", LAYERS: "cpp"},
     "cuda": {LDAM: "cuda", ORDER: "triton", NEAREST: "triton"},
 }
 
+_LAYER_DTYPES = (torch.bfloat16, torch.float32, torch.float64)
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 _TRITON_INTERPRETS = os.environ.get("TRITON_INTERPRET") == "1"
 
@@ -48,7 +50,7 @@ def obstacle(kernel: str, device: torch.device) -> str | None:
 
 def _automatic(op: str, device: torch.device) -> str:
     device_type = device.type
-    if device_type not in KERNELS or (op, device_type) in switched_off:
+    if op not in KERNELS.get(device_type, {}) or (op, device_type) in switched_off:
         return "torch"
     kernel = KERNELS[device_type][op]
     return "torch" if obstacle(kernel, device) else kernel
@@ -56,7 +58,8 @@ def _automatic(op: str, device: torch.device) -> str:
 
 def backends(device: torch.device | str) -> dict[str, str]:
     """The back end that `impl="auto"` takes for each op on `device`: cpp, cuda, triton or torch."""
-    return {op: _automatic(op, torch.device(device)) for op in (LDAM, ORDER, NEAREST)}
+    device = torch.device(device)
+    return {op: _automatic(op, device) for op in KERNELS.get(device.type, KERNELS["cuda"])}
 
 
 def kernels_can_read(*tensors: Tensor | None) -> bool:
@@ -71,6 +74,19 @@ def kernels_can_read(*tensors: Tensor | None) -> bool:
         ):
             return False
     return True
+
+
+def has_layer_kernels(tensor: Tensor) -> bool:
+    """Whether the encoder's and the tape's kernels can take `tensor`. Compilers and tracers get plain torch."""
+    return (
+        not torch.compiler.is_compiling()
+        and tensor.is_cpu
+        and extension.cpu is not None
+        and tensor.dtype in _LAYER_DTYPES
+        and (LAYERS, "cpu") not in switched_off
+        and not torch._C._len_torch_dispatch_stack()
+        and kernels_can_read(tensor)
+    )
 
 
 def choose(op: str, impl: str, first: Tensor, *others: Tensor | None) -> str:

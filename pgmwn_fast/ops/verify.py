@@ -5,15 +5,32 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .dispatch import KERNELS, LDAM, NEAREST, ORDER, backends, obstacle, switched_off
+from .attention import TitleAttention
+from .dispatch import KERNELS, LAYERS, LDAM, NEAREST, ORDER, backends, obstacle, switched_off
+from .dropout import draw_noise
+from .layers import add_norm, gelu, linear
 from .ldam import weighted_ldam_loss
 from .nearest import nearest_category_distance
 from .order import prior_order_loss
+from .products import row_dots, sample_sums
 
 _TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 2e-2}
 
 # No multiple of a vector or tile width, and more than one tile.
 _ROWS, _COLUMNS = 77, 141
+
+
+def _encoder_layer(states: Tensor, owner: Tensor, weight: Tensor, bias: Tensor, fused: bool) -> Tensor:
+    """A chain of every layer kernel."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        attention = TitleAttention(torch.arange(_ROWS, device="cpu")[None] % 19, states.dtype, 0.1, fused)
+        branch = gelu(attention(linear(states, weight, bias, fused), heads=3), fused)
+        noise = draw_noise(branch.shape, 0.1, states.device)
+    outputs = add_norm(branch, states, noise, 1 + bias[:_COLUMNS], bias[-_COLUMNS:], 1e-5, fused)[0]
+    sums = sample_sums(states.detach(), owner, _ROWS, fused)
+    dots = row_dots(states.detach(), states.detach().flip(0), 0, fused)
+    return outputs + (sums + dots[:, None]) / 10
 
 
 def _results(op: str, impl: str, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:
@@ -25,6 +42,7 @@ def _results(op: str, impl: str, dtype: torch.dtype, device: torch.device) -> tu
 
     matrix, scores, weight = uniform(_ROWS, _COLUMNS), uniform(3, _ROWS), uniform(_ROWS)
     target = torch.randint(_ROWS // 2, (_ROWS,), generator=generator, device="cpu").to(device)
+    weights, bias = (uniform(*shape).float() / 10 for shape in ((3 * _COLUMNS, _COLUMNS), (3 * _COLUMNS,)))
     calls: dict[str, tuple[Callable[[], Tensor], tuple[Tensor, ...]]] = {
         LDAM: (
             lambda: weighted_ldam_loss(
@@ -34,6 +52,10 @@ def _results(op: str, impl: str, dtype: torch.dtype, device: torch.device) -> tu
         ),
         ORDER: (lambda: prior_order_loss(scores, uniform(3, _ROWS), target, impl=impl), (scores,)),
         NEAREST: (lambda: nearest_category_distance(matrix, target, impl=impl)[0], (matrix,)),
+        LAYERS: (
+            lambda: _encoder_layer(matrix, target, weights, bias, impl != "torch"),
+            (matrix, weights, bias),
+        ),
     }
     call, inputs = calls[op]
     for tensor in inputs:

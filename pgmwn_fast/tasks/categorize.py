@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pgmwn_fast.data.packing import Packer, TokenBatch
+from pgmwn_fast.data.packing import TokenBatch
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.meta import PaperWeightNet, PriorWeightNet, Reweighter
 from pgmwn_fast.meta.fixed_weights import SuperLossWeights, UniformWeights
@@ -85,8 +85,8 @@ class CategorizeJob(Job):
         """Meta batches come from `trusted`, or else from `examples`."""
         self._examples, self._meta_examples = examples, trusted or examples
         self.recipe = recipe = settings.recipe
-        device, dtype, is_packed = model.device, model.head.names.dtype, model.encoder.is_packed
-        packer = Packer.fitting([examples.tokens, self._meta_examples.tokens], is_packed)
+        device, dtype = model.device, model.head.names.dtype
+        packer = model.packer(examples.tokens, self._meta_examples.tokens)
         super().__init__(
             len(examples.targets), settings.batch_size, settings.seed, device, packer, settings.cuda_graphs
         )
@@ -98,9 +98,7 @@ class CategorizeJob(Job):
         model.encoder.dropout = recipe.dropout
         model.encode_names(names)
         model.head.shift.copy_(-recipe.prior_shift * class_counts.log())
-        live_names = (
-            Packer.fitting([names], is_packed).pack(names).to(device) if recipe.live_categories else None
-        )
+        live_names = model.packer(names).in_lines().pack(names).to(device) if recipe.live_categories else None
         self.objective = Objective(recipe, model.head, class_counts, live_names).to(device, dtype)
         weight_net = _weight_net(recipe, model.encoder.width).to(device, dtype)
         optimizers = [_model_optimizer(model, recipe)]

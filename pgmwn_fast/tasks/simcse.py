@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pgmwn_fast.data.packing import Packer, TokenBatch
+from pgmwn_fast.data.packing import TokenBatch
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.meta.weight_nets import xavier_linear
 from pgmwn_fast.models.classifier import Classifier
@@ -32,7 +32,7 @@ class SimCSEJob(Job):
     name = "SimCSE"
 
     def __init__(self, model: Classifier, texts: Tokens, settings: Settings) -> None:
-        packer = Packer.fitting([texts], model.encoder.is_packed)
+        packer = model.packer(texts)
         super().__init__(
             len(texts), settings.batch_size, settings.seed, model.device, packer, settings.cuda_graphs
         )

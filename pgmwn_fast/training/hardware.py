@@ -1,8 +1,22 @@
 """Chooses the device and the precision."""
 
+import ctypes
+import platform
+
 import torch
 
 from pgmwn_fast.errors import UserError
+
+
+_MMAP_THRESHOLD, _TRIM_THRESHOLD = -3, -1  # glibc's numbers for mallopt
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands a step's temporaries back to the system, and the next step faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 1 << 27)
+        mallopt(_TRIM_THRESHOLD, 1 << 30)
 
 
 def choose_device(name: str | None) -> torch.device:

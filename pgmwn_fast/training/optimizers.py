@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from pgmwn_fast.training.hardware import keep_freed_memory
+
 _ALIGNMENT = 64  # elements: matrix libraries take slower paths on unaligned weights
 
 OptimizerName = Literal["adam", "adamw", "sgd"]
@@ -28,6 +30,7 @@ def flatten(parameters: Iterable[Tensor]) -> nn.Parameter:
 
 def flat_optimizer(name: OptimizerName, groups: Sequence[tuple[Iterable[Tensor], float]]) -> Optimizer:
     """`groups` pairs parameters with their peak learning rate."""
+    keep_freed_memory()
     options = []
     for parameters, rate in groups:
         if not (trained := [parameter for parameter in parameters if parameter.requires_grad]):

@@ -15,10 +15,10 @@ def numbered_tokens(lengths):
     return Tokens.of(np.arange(1, lengths.sum() + 1, dtype=np.int32), lengths)
 
 
-@given(st.lists(st.integers(1, 64), min_size=1, max_size=40), st.booleans())
-def test_packing_keeps_each_title_whole_and_on_one_line(lengths, share_lines):
+@given(st.lists(st.integers(1, 64), min_size=1, max_size=40), st.sampled_from(["padded", "lines", "flat"]))
+def test_packing_keeps_each_title_whole_and_on_one_line(lengths, layout):
     tokens = numbered_tokens(lengths)
-    packer = Packer.fitting([tokens], share_lines)
+    packer = Packer.fitting([tokens], layout)
     counts = packer.line_counts(tokens, len(lengths))
     (batch,) = to_common_size([packer.pack(tokens)], counts)
     ids, positions, owner = batch.grid.numpy()

@@ -10,6 +10,7 @@ from pgmwn_fast.data.packing import Packer
 from pgmwn_fast.data.tokens import tokenize
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.models.loading import load_encoder, wrap_encoder
+from pgmwn_fast.models.packed import PackedEncoder
 from pgmwn_fast.settings import DEFAULT_ENCODER
 from pgmwn_fast.training.optimizers import flatten
 from tests.tiny import GENERAL_FAMILIES, PACKED_FAMILIES, TOKENIZER, save_tiny_encoder, tiny_model
@@ -29,7 +30,7 @@ def embed_one_by_one(model, tokenizer, pooling):
 
 def embed(encoder, tokenizer, device="cpu"):
     tokens = tokenize(tokenizer, TITLES, 64)
-    return encoder.eval()(Packer.fitting([tokens], encoder.is_packed).pack(tokens).to(device))
+    return encoder.eval()(Packer.fitting([tokens], encoder.layout(None)).pack(tokens).to(device))
 
 
 @pytest.mark.parametrize("pooling", ["mean", "first"])
@@ -38,7 +39,7 @@ def test_matches_transformers(family, pooling, each_device):
     model = tiny_model(family).to(each_device)
     expected = embed_one_by_one(copy.deepcopy(model), TOKENIZER, pooling)
     encoder = wrap_encoder(model, pooling)
-    assert encoder.is_packed == (family in PACKED_FAMILIES)
+    assert isinstance(encoder, PackedEncoder) == (family in PACKED_FAMILIES)
     torch.testing.assert_close(embed(encoder, TOKENIZER, each_device), expected, rtol=1e-4, atol=1e-5)
 
 
@@ -61,7 +62,7 @@ def test_real_weights_match_transformers(name):
     except OSError:
         pytest.skip(f"{name} cannot be downloaded")
     encoder, tokenizer = load_encoder(name, "mean")
-    assert encoder.is_packed
+    assert isinstance(encoder, PackedEncoder)
     torch.testing.assert_close(
         embed(encoder, tokenizer), embed_one_by_one(model, tokenizer, "mean"), rtol=1e-3, atol=5e-5
     )

@@ -47,7 +47,7 @@ def test_a_wrong_kernel_is_switched_off(replace_kernel):
     replace_kernel("ldam_backward", lambda batch, upstream, stride, *rest: sound(batch, upstream, 0, *rest))
     (message,) = ops.verify_kernels("cpu")
     assert "weighted_ldam_loss differs from the reference" in message
-    assert list(ops.backends("cpu").values()) == ["torch", "cpp", "cpp"]
+    assert list(ops.backends("cpu").values()) == ["torch", "cpp", "cpp", "cpp"]
 
 
 @needs_cpp

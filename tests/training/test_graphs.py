@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from pgmwn_fast.training.graphs import StepRunner
 from tests.second_order import relative_error
 from tests.tiny import tiny_job
-from tests.training.test_loop import train, weights_of
+from tests.training.test_loop import in_lines, train, weights_of
 
 
 class RecordedGraph(TorchDispatchMode):
@@ -65,8 +65,8 @@ def with_graphs(each_device, monkeypatch):
         for name in ("Stream", "current_stream", "graph_pool_handle", *stand_ins):
             monkeypatch.setattr(torch.cuda, name, stand_ins.get(name, Mock()))
         monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
-        job.use_graphs, job.line_counts = True, [6, 8, 16]
-        return job
+        job.use_graphs = True
+        return in_lines(job, [6, 8, 16])
 
     return switch_on
 
@@ -81,7 +81,7 @@ def test_replay_equals_eager_over_50_steps_with_dropout_and_a_changing_rate(reci
         "encoder_rate": 1e-3,
     }
     replayed, eager = with_graphs(tiny_job(recipe, **options)), tiny_job(recipe, **options)
-    eager.use_graphs, eager.line_counts, before = False, replayed.line_counts, weights_of(eager)
+    eager.use_graphs, before = False, weights_of(in_lines(eager, replayed.line_counts))
     _, loop = train(replayed, 50)
     train(eager, 50)
     assert loop.runner.use_graphs and any(loop.runner._graphs.values())

@@ -25,6 +25,12 @@ def weights_of(job):
     return flat(job.state.modules[0].parameters())
 
 
+def in_lines(job, line_counts):
+    """Packs as on a GPU."""
+    job.packer, job.line_counts = job.packer.in_lines(), line_counts
+    return job
+
+
 class Trace(TorchDispatchMode):
     """Every operator call, with its tensors' shapes and all its other arguments."""
 
@@ -47,8 +53,7 @@ def job_with_graph_shapes(kind):
         job = SimCSEJob(tiny_job().reweighter.model, texts, Settings(batch_size=8))
     else:
         job = tiny_job(kind, rows=96, dropout=0.1)
-    job.line_counts = [16]
-    return job
+    return in_lines(job, [16])
 
 
 @pytest.mark.parametrize("kind", ["default", "paper", "simcse"])
@@ -78,7 +83,7 @@ def test_a_step_is_one_fixed_list_of_operators_and_reads_nothing_back(kind, monk
 
 def test_graph_sizes_are_few_and_fit_every_batch():
     job = tiny_job(rows=400, batch_size=32, meta_every=1)
-    job.line_counts = job.packer.line_counts(tokenize(TOKENIZER, demo_catalogue(400).titles, 64), 32)
+    in_lines(job, job.packer.in_lines().line_counts(tokenize(TOKENIZER, demo_catalogue(400).titles, 64), 32))
     shapes = {tuple(value.shape for value in job.prepare(step, 12)) for step in range(12)}
     assert len(job.line_counts) <= MAX_LINE_COUNTS
     assert all(shape[1] == shape[2] and shape[1][1] in job.line_counts for shape in shapes)
@@ -87,7 +92,7 @@ def test_graph_sizes_are_few_and_fit_every_batch():
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_filler_lines_change_nothing(recipe):
     tight, filled = (tiny_job(recipe, dtype=torch.float64, dropout=0.0) for _ in range(2))
-    filled.line_counts, before = [16], weights_of(tight)
+    before = weights_of(in_lines(filled, [16]))
     train(tight, 5), train(filled, 5)
     assert relative_error(weights_of(filled) - before, weights_of(tight) - before) < 1e-8
 
