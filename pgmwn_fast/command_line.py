@@ -9,6 +9,8 @@ from typing import NoReturn
 
 from pgmwn_fast.errors import UserError
 
+FORMATS = "CSV, TSV, xlsx, Parquet, JSON, JSON Lines or fastText lines, gzipped or not"
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str | None) -> None:
@@ -30,6 +32,12 @@ class Parser(argparse.ArgumentParser):
                 "--label-column", metavar="NAME", help=f"the category column (default: {default})"
             )
 
+    def add_file_options(self) -> None:
+        self.add_argument(
+            "--encoding", metavar="NAME", help="of text files, such as cp1252 (default: detected)"
+        )
+        self.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the one with the columns)")
+
     def add_hardware(self) -> None:
         self.add_argument("--amp", action="store_true", help="mixed precision, where the hardware has it")
         self.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda if there is a GPU")
@@ -38,7 +46,8 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--model", type=Path, required=True, metavar="DIR", help="the --out folder of a run"
         )
-        self.add_argument("--data", type=Path, required=True, metavar="FILE", help="a CSV file")
+        self.add_argument("--data", type=Path, required=True, metavar="FILE", help=FORMATS)
+        self.add_file_options()
 
 
 def run_command(

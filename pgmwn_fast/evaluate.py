@@ -10,14 +10,14 @@ from pgmwn_fast.command_line import Parser, run_command
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     from pgmwn_fast.data.catalogue import read_catalogue
+    from pgmwn_fast.data.formats.source import FileOptions
     from pgmwn_fast.tasks.scoring import score, to_examples
     from pgmwn_fast.tasks.serving import open_model
 
     model = open_model(arguments.model, arguments.device, arguments.amp)
-    text_columns = arguments.text_column or model.card.reading.text_columns
-    data = read_catalogue(
-        arguments.data, text_columns, arguments.label_column or model.card.reading.label_column
-    )
+    reading = model.card.reading.for_other_file(arguments.text_column, arguments.label_column)
+    options = FileOptions(arguments.encoding, arguments.sheet)
+    data = read_catalogue(arguments.data, reading, options, model.card.categories)
     print(json.dumps(score(model, to_examples(model, data, "--data")), indent=2))
 
 

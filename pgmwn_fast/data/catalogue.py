@@ -1,16 +1,27 @@
-"""Labelled titles, and the categories that they name."""
+"""Labelled titles, from a file or from lists."""
 
-import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress, islice
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
+from pgmwn_fast.data.cells import cell_text, join_text
+from pgmwn_fast.data.choice import describe_choice, describe_examples, warn_of_leaks
+from pgmwn_fast.data.columns import ID_NAMES
+from pgmwn_fast.data.formats.source import DEFAULT_OPTIONS, FileOptions
+from pgmwn_fast.data.label_column import LabelColumn
+from pgmwn_fast.data.labels import category_indices, category_names, category_texts
+from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS
 from pgmwn_fast.data.reading import DEFAULT_READING, Reading
-from pgmwn_fast.data.table import ID_NAMES, LABEL_NAMES, join_text, open_table
+from pgmwn_fast.data.table import open_table
 from pgmwn_fast.errors import UserError
+
+__all__ = ["Catalogue", "catalogue_of", "category_indices", "category_names", "read_catalogue"]
+
+# WooCommerce puts a comma between a product's categories, and a backslash before one inside a name.
+_WOOCOMMERCE_NAMES = ("visibility in catalog", "is featured", "sold individually")
+_CHUNK_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -24,14 +35,16 @@ class Catalogue:
     rows_read: int
     ids: list[str] | None = None
     id_column: str | None = None
-    reading: Reading = field(default_factory=lambda: Reading(("title",), "category"))
+    reading: Reading = field(default_factory=Reading)
+    groups: list[str] | None = None
+    """The cells of `reading.group_column`."""
 
     def __len__(self) -> int:
         return len(self.titles)
 
     def category_texts(self, categories: Sequence[str]) -> list[str]:
         """What the encoder reads for each category."""
-        return list(categories)
+        return category_texts(categories, self.reading)
 
     def select(self, indices: Iterable[int]) -> "Catalogue":
         indices = list(indices)
@@ -42,78 +55,88 @@ class Catalogue:
             row_numbers=[self.row_numbers[i] for i in indices],
             rows_read=len(indices),
             ids=self.ids and [self.ids[i] for i in indices],
+            groups=self.groups and [self.groups[i] for i in indices],
         )
 
 
-def read_catalogue(
-    path: Path, text_columns: Sequence[str] = (), label_column: str | None = None
-) -> Catalogue:
-    with open_table(path, text_columns) as table:
-        text_indices = table.text_columns(text_columns)
-        label_index = table.require(label_column, LABEL_NAMES, "--label-column")
-        if label_index in text_indices:
-            raise UserError(f"column {table.header[label_index]!r} cannot be both the text and the label")
-        id_index = table.find(ID_NAMES)
-        titles, labels, row_numbers, ids = [], [], [], []
-        number = 0
-        for number, record in enumerate(table.records, start=1):
-            title, label = join_text(record, text_indices), record[label_index].strip()
-            if title and label:
-                titles.append(title)
-                labels.append(label)
-                row_numbers.append(number)
-                if id_index is not None:
-                    ids.append(record[id_index])
-    if not titles:
-        raise UserError(f"{path} has no row with both text and a label ({number} rows read)")
-    return Catalogue(
-        titles,
-        labels,
-        row_numbers,
-        rows_read=number,
-        ids=None if id_index is None else ids,
-        id_column=None if id_index is None else table.header[id_index],
-        reading=Reading(tuple(table.header[index] for index in text_indices), table.header[label_index]),
-    )
-
-
 def catalogue_of(
-    titles: Sequence[str], labels: Sequence[str], reading: Reading = DEFAULT_READING
+    titles: Sequence[str],
+    labels: Sequence[Any],
+    reading: Reading = DEFAULT_READING,
+    groups: Sequence[Any] | None = None,
+    known: Sequence[str] = (),
 ) -> Catalogue:
-    """The catalogue that a file with these two columns would give."""
-    if len(titles) != len(labels):
-        raise UserError(f"there are {len(titles)} titles and {len(labels)} labels: give one label per title")
-    rows = [(title.strip(), label.strip()) for title, label in zip(titles, labels, strict=True)]
-    used = [index for index, row in enumerate(rows) if all(row)]
-    if not used:
-        raise UserError(f"the data has no row with both text and a label ({len(rows)} rows read)")
+    """The catalogue that a file with these columns would give."""
+    for name, cells in (("label", labels), ("group", groups)):
+        if cells is not None and len(cells) != len(titles):
+            raise UserError(
+                f"there are {len(titles)} titles and {len(cells)} {name}s: give one {name} per title"
+            )
+    column, remaining = LabelColumn("the data", reading, known), iter(labels)
+    while chunk := list(islice(remaining, _CHUNK_ROWS)):
+        column.extend(chunk)
+    texts = [join_text([title]) for title in titles]
+    if max(map(len, texts), default=0) > MAX_CELL_CHARACTERS:
+        raise UserError(f"a title is over the limit of {MAX_CELL_CHARACTERS:,} characters")
+    return _used_rows(texts, column, [], [] if groups is None else list(map(cell_text, groups)))
+
+
+def read_catalogue(
+    path: Path,
+    reading: Reading = DEFAULT_READING,
+    options: FileOptions = DEFAULT_OPTIONS,
+    known: Sequence[str] = (),
+) -> Catalogue:
+    """`known` are the categories of the training data, when this file is to be scored against it."""
+    group_names = [[reading.group_column]] if reading.group_column else []
+    table = open_table(path, [*reading.text_names(), reading.label_names(), *group_names], options)
+    columns = [table.require(names, "--text-column") for names in reading.text_names()]
+    columns.append(table.require(reading.label_names(), "--label-column"))
+    *text_names, label_name = header = [table.header[column] for column in columns]
+    if len(set(columns)) == 1:
+        raise UserError(f"column {label_name!r} cannot be both the text and the label")
+    reading = reading.with_columns(text_names, label_name)
+    id_column = table.find(ID_NAMES)
+    group_column = table.require(group_names[0], "--group-column") if group_names else None
+    describe_choice(table, reading, text_names, label_name)
+
+    is_woocommerce = table.find(_WOOCOMMERCE_NAMES) is not None and table.find(["categories"]) == columns[-1]
+    labels = LabelColumn(str(path), reading, known, commas_separate=is_woocommerce)
+    titles: list[str] = []
+    ids: list[str] = []
+    groups: list[str] = []
+    extras = [
+        (column, cells) for column, cells in ((id_column, ids), (group_column, groups)) if column is not None
+    ]
+    records, count = table.records(columns + [column for column, _ in extras]), len(text_names)
+    while chunk := list(islice(records, _CHUNK_ROWS)):
+        labels.extend([record[count] for record in chunk])
+        if not titles:
+            warn_of_leaks(table, text_names, chunk)
+        # Exports that were joined end to end repeat their header.
+        titles += ["" if record[: count + 1] == header else join_text(record[:count]) for record in chunk]
+        for place, (_, cells) in enumerate(extras, start=count + 1):
+            cells += [cell_text(record[place]) for record in chunk]
+    if titles and labels.is_blank():
+        raise UserError(
+            f"{path} has no label in column {label_name!r}. {table.offer_columns('--label-column')}"
+        )
+    catalogue = _used_rows(titles, labels, ids, groups)
+    describe_examples(catalogue.titles, catalogue.labels)
+    return replace(catalogue, id_column=None if id_column is None else table.header[id_column])
+
+
+def _used_rows(titles: list[str], column: LabelColumn, ids: list[str], groups: list[str]) -> Catalogue:
+    labels, reading = column.resolve(titles)
+    is_used = [bool(title and label) for title, label in zip(titles, labels, strict=True)]
+    if not any(is_used):
+        raise UserError(f"{column.source} has no row with both text and a label ({len(titles)} rows read)")
     return Catalogue(
-        [rows[index][0] for index in used],
-        [rows[index][1] for index in used],
-        [index + 1 for index in used],
-        rows_read=len(rows),
+        list(compress(titles, is_used)),
+        list(compress(labels, is_used)),
+        list(compress(range(1, len(titles) + 1), is_used)),
+        rows_read=len(titles),
+        ids=list(compress(ids, is_used)) or None,
+        groups=list(compress(groups, is_used)) or None,
         reading=reading,
     )
-
-
-def _label_key(label: str) -> str:
-    """Labels that differ only in case, spacing or Unicode form are one category."""
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-
-
-def category_names(labels: Iterable[str]) -> list[str]:
-    """One name per category, in its commonest spelling."""
-    names: dict[str, str] = {}
-    for label, _ in Counter(labels).most_common():
-        names.setdefault(_label_key(label), label)
-    return [names[key] for key in sorted(names)]
-
-
-def category_indices(labels: Sequence[str], names: Sequence[str]) -> np.ndarray:
-    """Each label's index in `names`. Labels that are not there get indices from len(names) upwards."""
-    index_of_key = {_label_key(name): index for index, name in enumerate(names)}
-    index_of = {
-        label: index_of_key.setdefault(_label_key(label), len(index_of_key))
-        for label in dict.fromkeys(labels)
-    }
-    return np.array([index_of[label] for label in labels], dtype=np.int64)

@@ -1,7 +1,10 @@
 """How a file's columns become titles and labels. A model remembers it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from pgmwn_fast.data.columns import LABEL_NAMES, TEXT_NAMES
+from pgmwn_fast.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -10,6 +13,54 @@ class Reading:
 
     text_columns: Sequence[str] = ()
     label_column: str | None = None
+    group_column: str | None = None
+    """Rows with one value here stay on one side of a split."""
+    found_by_name: Sequence[str] = ()
+    """The columns above that the user did not name. Another file may have them under another usual name."""
+    category_depth: int | None = None
+    category_separator: str | None = None
+    """Between the levels of a path. If None, the labels decide."""
+    ignored_labels: Sequence[str] = ()
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    """What the encoder reads in place of a label."""
+
+    def __post_init__(self) -> None:
+        if self.category_depth is not None and self.category_depth < 1:
+            raise UserError(f"--category-depth must be at least 1, not {self.category_depth}")
+        if self.category_separator is not None and not self.category_separator.strip():
+            raise UserError("--category-separator must not be blank")
+
+    def text_names(self) -> list[Sequence[str]]:
+        """For each text column, the names that it may have, best first."""
+        return [self._names(column, TEXT_NAMES) for column in self.text_columns] or [TEXT_NAMES]
+
+    def label_names(self) -> Sequence[str]:
+        return self._names(self.label_column, LABEL_NAMES) if self.label_column else LABEL_NAMES
+
+    def with_columns(self, text_columns: Sequence[str], label_column: str) -> "Reading":
+        """With the columns that a file turned out to have."""
+        found = [*self.found_by_name, *(() if self.text_columns else text_columns)]
+        found += [] if self.label_column else [label_column]
+        return replace(
+            self, text_columns=tuple(text_columns), label_column=label_column, found_by_name=tuple(found)
+        )
+
+    def for_other_file(
+        self, text_columns: Sequence[str] | None = None, label_column: str | None = None
+    ) -> "Reading":
+        """For rows to score or to categorize, which are not split, and whose columns the user may name anew."""
+        return replace(
+            self,
+            text_columns=text_columns or self.text_columns,
+            label_column=label_column or self.label_column,
+            group_column=None,
+            found_by_name=[
+                name for name in self.found_by_name if name not in (*(text_columns or ()), label_column)
+            ],
+        )
+
+    def _names(self, column: str, usual: Sequence[str]) -> Sequence[str]:
+        return (column, *usual) if column in self.found_by_name else (column,)
 
 
 DEFAULT_READING = Reading()

@@ -1,17 +1,19 @@
-"""A seeded split by category that keeps near-identical titles on one side."""
+"""A seeded split that keeps near-identical titles on one side, and a row on its side as the file grows."""
 
 import hashlib
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pgmwn_fast.data.catalogue import Catalogue, category_indices, category_names
+from pgmwn_fast.data.tokens import plain_text
 
 HELD_OUT_SHARE = 0.1
 _NOT_LETTERS = re.compile(r"[\W\d_]+")
+_NOT_ASCII_LETTERS = bytes(code for code in range(128) if not chr(code).isalpha())
 
 
 @dataclass(frozen=True)
@@ -35,45 +37,72 @@ class Inputs:
         targets = category_indices(data.labels, category_names(data.labels))
         shares = [HELD_OUT_SHARE] * (1 if self.test else 2)
         pinned = self.trusted.titles if self.trusted else ()
-        training_rows, *held_out = split_rows(data.titles, targets, shares, seed, pinned)
+        training_rows, *held_out = split_rows(data.titles, targets, shares, seed, pinned, data.groups)
         return training_rows, data.select(held_out[0]), self.test or data.select(held_out[1])
 
 
-def _twin_key(title: str) -> str:
+def _twin_key(title: str) -> bytes:
     """Titles that differ only in case, digits or punctuation are twins: sizes and colours of one product."""
-    return _NOT_LETTERS.sub("", title.casefold()) or title
+    text = plain_text(title)
+    if text.isascii():  # the same result, several times sooner
+        letters = text.encode().lower().translate(None, _NOT_ASCII_LETTERS)
+    else:
+        letters = _NOT_LETTERS.sub("", unicodedata.normalize("NFKC", text).casefold()).encode()
+    return letters or title.encode()
+
+
+def _hashes(keys: Iterable[bytes], seed: int) -> np.ndarray:
+    digests, salt = bytearray(), f"{seed} ".encode()
+    for key in keys:
+        digests += hashlib.blake2b(salt + key, digest_size=8).digest()
+    return np.frombuffer(digests, dtype="<u8")
+
+
+def _first_rows(keys: np.ndarray) -> np.ndarray:
+    """For each row, the first row that has its key."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return first[inverse]
+
+
+def _families(*links: np.ndarray) -> np.ndarray:
+    """A number for each row, shared by all that are linked, however indirectly. A link gives each row another."""
+    from scipy.sparse import coo_array, csgraph
+
+    size = len(links[0])
+    ends = np.tile(np.arange(size), len(links)), np.concatenate(links)
+    graph = coo_array((np.ones(len(ends[0]), dtype=bool), ends), shape=(size, size))
+    return csgraph.connected_components(graph, directed=False)[1]
 
 
 def split_rows(
-    titles: Sequence[str], targets: np.ndarray, shares: Sequence[float], seed: int, pinned: Sequence[str] = ()
+    titles: Sequence[str],
+    targets: np.ndarray,
+    shares: Sequence[float],
+    seed: int,
+    pinned: Sequence[str] = (),
+    groups: Sequence[str] | None = None,
 ) -> list[np.ndarray]:
     """The indices of the training rows, then of one held-out part per share.
 
-    Every category keeps at least one training row, and twins of the `pinned` titles are never held out.
+    A family is the rows that twin titles and `groups` link. Its side comes from a hash and not from a quota, so it
+    does not depend on the other rows, their order or their labels. Every exception moves a family into training, and
+    stays true when rows are appended: it has a category's first row, it has a twin of a `pinned` title, or a later row
+    has joined families of different sides.
     """
-    twins = defaultdict(list)
-    for row, title in enumerate(titles):
-        twins[_twin_key(title)].append(row)
-    for title in pinned:
-        twins.pop(_twin_key(title), None)
+    rows, twins = np.arange(len(titles)), _hashes(map(_twin_key, titles), seed)
+    draws, family = twins, _first_rows(twins)
+    is_founder = family == rows
+    if groups is not None:
+        names = [group.strip().casefold().encode() for group in groups]
+        draws = np.where(list(map(bool, names)), _hashes((b"group " + name for name in names), seed), twins)
+        first_of_group = _first_rows(draws)
+        is_founder &= first_of_group == rows
+        family = _families(family, first_of_group)
+    drawn = (np.searchsorted(np.cumsum(shares), draws / 2.0**64, side="right") + 1) % (len(shares) + 1)
 
-    sizes = np.bincount(targets)
-    # A random start rounds each category's quota up or down, so that small categories are held out too.
-    wanted = np.floor(np.outer(shares, sizes) + np.random.default_rng(seed).random((len(shares), len(sizes))))
-    quotas, training_rows = wanted.tolist(), sizes.tolist()
-    part_of = np.zeros(len(titles), dtype=np.int64)
-    for key in sorted(twins, key=lambda key: hashlib.sha256(f"{seed} {key}".encode()).digest()):
-        rows = twins[key]
-        members: dict[int, int] = defaultdict(int)
-        for row in rows:
-            members[int(targets[row])] += 1
-        if any(count >= training_rows[category] for category, count in members.items()):
-            continue
-        for part, quota in enumerate(quotas, start=1):
-            if 2 * sum(quota[category] for category in members) > len(rows):  # closer to the quota with them
-                part_of[rows] = part
-                for category, count in members.items():
-                    quota[category] -= count
-                    training_rows[category] -= count
-                break
-    return [np.flatnonzero(part_of == part) for part in range(len(shares) + 1)]
+    part_of = np.zeros(len(rows), dtype=np.int64)  # by family
+    part_of[family[is_founder]] = drawn[is_founder]
+    must_train = is_founder & (drawn != part_of[family])
+    must_train |= (_first_rows(targets) == rows) | np.isin(twins, _hashes(map(_twin_key, pinned), seed))
+    part_of[family[must_train]] = 0
+    return [np.flatnonzero(part_of[family] == part) for part in range(len(shares) + 1)]

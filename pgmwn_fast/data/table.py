@@ -1,119 +1,129 @@
-"""Reads a CSV file as text cells, and finds its columns."""
+"""Any supported file as a header and a stream of records."""
 
-import csv
 import gzip
+import re
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
+from pgmwn_fast.data.columns import CATALOGUE_COLUMNS, Wanted, plain_name
+from pgmwn_fast.data.formats.delimited import read_delimited
+from pgmwn_fast.data.formats.fasttext import LABEL_WORD, read_fasttext
+from pgmwn_fast.data.formats.objects import read_objects
+from pgmwn_fast.data.formats.source import DEFAULT_OPTIONS, Content, FileOptions, Source
+from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS
 from pgmwn_fast.errors import UserError
 
-# Best first.
-TEXT_NAMES = ("title", "product title", "product name", "name", "text")
-LABEL_NAMES = ("category", "product category", "categories", "label")
-ID_NAMES = ("id", "product id", "item id", "sku", "asin")
-
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN_LINES = 20
-
-
-def _plain_name(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+_JSON_START = re.compile(r"""\s*(\[\s*[{\]]|\{\s*["'}])""")
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an xls or password-protected workbook: save it as xlsx with no password",
+    b"%PDF": "a PDF file: export the table as CSV or xlsx",
+    **dict.fromkeys(
+        [b"BZh9", b"\xfd7zX", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!"],
+        "compressed, but not by gzip: unpack it",
+    ),
+}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Table:
-    path: Path
-    header: list[str]
-    records: Iterator[list[str]]
-    """Each is as long as the header."""
+    source: Source
+    content: Content
+
+    @property
+    def path(self) -> Path:
+        return self.source.path
+
+    @property
+    def header(self) -> list[str]:
+        return self.content.header
+
+    def records(self, columns: Sequence[int] | None = None) -> Iterator[Sequence[Any]]:
+        """Each record's cells in `columns`, or in all. `cells.cell_text` gives the text of one that is no string."""
+        with _naming_causes(self.source):
+            columns = range(len(self.header)) if columns is None else columns
+            for number, record in enumerate(self.content.records(columns), start=1):
+                for cell in record:
+                    if type(cell) is str and len(cell) > MAX_CELL_CHARACTERS:
+                        raise UserError(
+                            f"{self.path}, row {number}: a cell is over the limit of {MAX_CELL_CHARACTERS:,} characters"
+                        )
+                yield record
+
+    def _matches(self, name: str) -> list[int]:
+        matches = [i for i, column in enumerate(self.header) if plain_name(column) == plain_name(name)]
+        return [i for i in matches if self.header[i].strip() == name.strip()] or matches
 
     def find(self, names: Sequence[str]) -> int | None:
-        """The index of the first of `names` that is a column, whatever its case."""
-        for name in names:
-            matches = [i for i, column in enumerate(self.header) if _plain_name(column) == _plain_name(name)]
-            exact = [i for i in matches if self.header[i] == name]
-            if len(exact or matches) > 1:
-                raise UserError(f"{self.path} has {len(matches)} columns named {name!r}: rename all but one")
-            if matches:
-                return (exact or matches)[0]
-        return None
+        """The index of the first of `names` that is a column."""
+        return next((index for name in names for index in self._matches(name)), None)
 
-    def require(self, name: str | None, usual_names: Sequence[str], option: str) -> int:
-        index = self.find([name] if name else usual_names)
-        if index is None:
-            columns = ", ".join(repr(column[:40]) for column in self.header[:50])
+    def require(self, names: Sequence[str], option: str) -> int:
+        """As `find`, but there must be just one such column. `option` is how the user chooses another."""
+        if (index := self.find(names)) is None:
+            raise UserError(f"{self.path} has no column {names[0]!r}. {self.offer_columns(option)}")
+        if (count := len(self._matches(self.header[index]))) > 1:
             raise UserError(
-                f"{self.path} has no column {name or usual_names[0]!r}. Its columns are {columns}: "
-                f"choose with {option}"
+                f"{self.path} has {count} columns named {self.header[index]!r}: rename all but one"
             )
         return index
 
-    def text_columns(self, names: Sequence[str]) -> list[int]:
-        return [self.require(name, TEXT_NAMES, "--text-column") for name in names or [""]]
+    def offer_columns(self, option: str) -> str:
+        names = ", ".join(repr(column[:40]) for column in self.header[:60])
+        return f"Its header has {names}{' and more' * (len(self.header) > 60)}: choose with {option}"
 
 
-def join_text(record: Sequence[str], columns: Sequence[int]) -> str:
-    return " ".join(filter(None, (record[column].strip() for column in columns)))
+def open_table(
+    path: Path,
+    wanted: Wanted = CATALOGUE_COLUMNS,
+    options: FileOptions = DEFAULT_OPTIONS,
+    every_column: bool = False,
+) -> Table:
+    """The content decides the format, since exports are often misnamed.
+
+    JSON has no header, and a sheet may have columns with no name. Only a pass through the file finds them all, so the
+    header is sure to be whole only with `every_column`. Otherwise the search ends with the `wanted` columns.
+    """
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path} is a {'folder' if path.is_dir() else 'pipe or device'}: give a file")
+    source = Source(path, options)
+    with _naming_causes(source):
+        return Table(source, _content(source, wanted, every_column))
+
+
+def _content(source: Source, wanted: Wanted, every_column: bool) -> Content:
+    with source.open() as file:
+        signature = file.read(4)
+    if signature in _OTHER_FORMATS:
+        raise UserError(f"{source.path} is {_OTHER_FORMATS[signature]}")
+    # These two libraries are slow to import.
+    if signature == b"PK\x03\x04":
+        from pgmwn_fast.data.formats.workbook import read_workbook
+
+        return read_workbook(source, wanted, every_column)
+    if signature == b"PAR1":
+        from pgmwn_fast.data.formats.parquet import read_parquet
+
+        return read_parquet(source)
+    if not (head := source.head.lstrip()):
+        raise UserError(f"{source.path} is empty")
+    if "\0" in head[:2]:
+        raise UserError(f"{source.path} is not text, or is UTF-16 with no mark: try --encoding utf-16-le")
+    if LABEL_WORD.search(head.partition("\n")[0]) and not _JSON_START.match(head):
+        return read_fasttext(source)
+    if _JSON_START.match(head) or source.suffix in (".json", ".jsonl", ".ndjson"):
+        return read_objects(source, wanted, every_column)
+    return read_delimited(source, wanted)
 
 
 @contextmanager
-def open_table(path: Path, text_columns: Sequence[str] = ()) -> Iterator[Table]:
-    """The header is the first line that names a text column, so a heading above it does no harm."""
+def _naming_causes(source: Source) -> Iterator[None]:
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(
-            path, "rt", encoding="utf-8-sig", newline=""
-        ) as file:
-            head = list(islice(file, _HEADER_WITHIN_LINES))
-            start, separator = _find_header(path, head, text_columns or TEXT_NAMES)
-            rows = _parse(path, chain(head[start:], file), separator, start)
-            _, header = next(rows)
-            yield Table(path, header, _records(path, rows, len(header)))
-    except UnicodeDecodeError:
-        raise UserError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from None
-    except (EOFError, gzip.BadGzipFile) as error:
-        raise UserError(f"{path} is not a whole gzip file: {error}") from None
-
-
-def _find_header(path: Path, head: Sequence[str], names: Sequence[str]) -> tuple[int, str]:
-    wanted = {_plain_name(name) for name in names}
-    lines = []
-    for number, line in enumerate(head):
-        if line.strip():
-            sample = line[: csv.field_size_limit()]
-            splits = {separator: next(csv.reader([sample], delimiter=separator)) for separator in _SEPARATORS}
-            separator = max(splits, key=lambda candidate: len(splits[candidate]))
-            if wanted & {_plain_name(cell) for cell in splits[separator]}:
-                return number, separator
-            lines.append((number, separator))
-    if not lines:
-        raise UserError(f"{path} is empty")
-    return lines[0]
-
-
-def _parse(path: Path, lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
-    """Each row with the line that it starts on."""
-    reader = csv.reader(lines, delimiter=separator, strict=True)
-    line = skipped + 1
-    try:
-        for row in reader:
-            yield line, row
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(
-            f"{path}, line {line}: {error}. Look for a cell that opens with a quote mark and does not end with one"
-        ) from None
-
-
-def _records(path: Path, rows: Iterator[tuple[int, list[str]]], width: int) -> Iterator[list[str]]:
-    for line, row in rows:
-        if not row and width > 1:  # an empty line; with one column, it is an empty cell
-            continue
-        if any(cell.strip() for cell in row[width:]):
-            raise UserError(
-                f"{path}, line {line}: {len(row)} cells under a header of {width}. "
-                "Put quote marks around a cell that contains the separator"
-            )
-        yield row[:width] + [""] * (width - len(row))
+        yield
+    except UnicodeError:
+        raise source.undecodable(source.encoding) from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise UserError(f"{source.path} is not a whole gzip file: {error}") from None

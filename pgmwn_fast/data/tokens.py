@@ -1,6 +1,8 @@
 """Texts as token ids in one flat array."""
 
 import html
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -11,6 +13,18 @@ import numpy as np
 _CHUNK = 4096
 # Tokenising a whole cell only to cut it would make the time grow with the cell.
 _CHARACTERS_PER_TOKEN = 32
+_CHARACTERS_TO_CLEAN = 50_000
+# Only the names of HTML's own tags: in "Cable <USB-C>", the brackets are the seller's.
+_TAG_NAMES = (
+    "a|abbr|article|b|big|blockquote|body|br|center|code|col|colgroup|dd|del|div|dl|dt|em|figcaption|figure|font|h[1-6]"
+    "|head|hr|html|i|iframe|img|ins|li|link|mark|meta|nobr|o:p|ol|p|pre|s|section|small|span|strike|strong|sub|sup"
+    "|table|tbody|td|tfoot|th|thead|tr|u|ul|wbr"
+)
+_MARKUP = re.compile(
+    r"<(script|style)\b[^<>]*>.*?(?:</\1\s*>|\Z)|<!--.*?(?:-->|\Z)|<!\[CDATA\[|\]\]>"
+    rf"|</?(?:{_TAG_NAMES})(?:\s++[\w:-]++\s*=[^<>]*+|\s*/?)(?:>|\Z)",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
@@ -45,13 +59,22 @@ class Tokens:
         return Tokens.of(ids[is_kept], np.bincount(owner[is_kept]))
 
 
+def plain_text(text: str) -> str:
+    """What the model reads of a cell: no HTML tags or entities, and accents in one form."""
+    text = text[:_CHARACTERS_TO_CLEAN]
+    if "&" in text:
+        text = html.unescape(html.unescape(text))  # feeds often escape what was escaped already
+    if "<" in text:
+        text = " ".join(_MARKUP.sub(" ", text).split())
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
 def tokenize(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Tokens:
     ids = [np.zeros(0, dtype=np.int32)]
     lengths: list[int] = []
     for start in range(0, len(texts), _CHUNK):
         chunk = [
-            html.unescape(text[: max_tokens * _CHARACTERS_PER_TOKEN])
-            for text in texts[start : start + _CHUNK]
+            plain_text(text)[: max_tokens * _CHARACTERS_PER_TOKEN] for text in texts[start : start + _CHUNK]
         ]
         encoded = tokenizer(
             chunk,

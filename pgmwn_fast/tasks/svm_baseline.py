@@ -1,6 +1,5 @@
 """The baseline to beat on product titles: TF-IDF on words and characters, and a linear SVM."""
 
-import html
 from itertools import product
 from typing import Any
 
@@ -11,6 +10,7 @@ from sklearn.svm import LinearSVC
 
 from pgmwn_fast.data.catalogue import Catalogue, category_indices, category_names
 from pgmwn_fast.data.splitting import Inputs
+from pgmwn_fast.data.tokens import plain_text
 from pgmwn_fast.report.metrics import classification_metrics
 
 _COSTS = (1.0, 0.3, 3.0)
@@ -24,12 +24,12 @@ def svm_metrics(inputs: Inputs, seed: int) -> dict[str, Any]:
     words = TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", sublinear_tf=True)
     characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True)
     vectorizer = make_pipeline(make_union(words, characters), Normalizer())
-    features = vectorizer.fit_transform([html.unescape(title) for title in training.titles])
+    features = vectorizer.fit_transform([plain_text(title) for title in training.titles])
 
     def score(svm: LinearSVC, part: Catalogue | None) -> dict[str, float]:
         if not part:
             return {"macro_f1": 0.0}
-        predictions = svm.predict(vectorizer.transform([html.unescape(title) for title in part.titles]))
+        predictions = svm.predict(vectorizer.transform([plain_text(title) for title in part.titles]))
         return classification_metrics(category_indices(part.labels, names), predictions)
 
     targets = category_indices(training.labels, names)

@@ -4,12 +4,29 @@ import shutil
 import numpy as np
 import pytest
 
-from pgmwn_fast import evaluate, predict
+from pgmwn_fast import evaluate, predict, train
+from pgmwn_fast.data import writing
+from pgmwn_fast.data.cells import cell_text
+from pgmwn_fast.data.table import open_table
 from tests.commands.conftest import read_csv, run, write_csv
 
 
 def test_every_row_and_column_is_kept_in_order(trained, data, tmp_path):
-    assert run(predict, "--model", trained, "--data", data, "--out", tmp_path / "out.csv", "--top-k", 2) == 0
+    assert (
+        run(
+            predict,
+            "--model",
+            trained,
+            "--data",
+            data,
+            "--out",
+            tmp_path / "out.csv",
+            "--top-k",
+            2,
+            "--exact",
+        )
+        == 0
+    )
     rows, source = read_csv(tmp_path / "out.csv"), read_csv(data)
     assert list(rows[0])[3:] == ["predicted_category", "confidence", "predicted_category_2", "confidence_2"]
     assert [{name: row[name] for name in source[0]} for row in rows] == source
@@ -22,6 +39,60 @@ def test_predictions_can_be_predicted_again(trained, tmp_path):
     data = write_csv(tmp_path / "in.csv", [("Title", "confidence"), ("tea cup", "high")])
     assert run(predict, "--model", trained, "--data", data, "--out", tmp_path / "out.csv") == 0
     assert read_csv(tmp_path / "out.csv")[0]["input_confidence"] == "high"
+
+
+def test_a_spreadsheet_runs_no_cell_and_shows_accents(trained, tmp_path, capsys):
+    data = write_csv(tmp_path / "in.csv", [("name", "change"), ("=1+1 mug", "-1.5"), ("thé cup", "@SUM(A1)")])
+    assert run(predict, "--model", trained, "--data", data, "--out", tmp_path / "out.csv") == 0
+    assert "2 cells" in capsys.readouterr().err
+    lines = (tmp_path / "out.csv").read_text(encoding="utf-8").splitlines()
+    assert [line.split(",")[:2] for line in lines] == [
+        ["\ufeffname", "change"],
+        ["'=1+1 mug", "-1.5"],
+        ["thé cup", "'@SUM(A1)"],
+    ]
+
+
+@pytest.mark.parametrize("name", ["out.xlsx", "out.jsonl.gz", "out.json", "out.parquet"])
+def test_other_formats_keep_every_cell_across_chunks(name, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "_CHUNK_ROWS", 2)
+    records = [
+        {"title": "=1+1 mug", "id": "007"},
+        {"id": "NA"},
+        {},
+        {"id": "3"},
+        {"title": "tee", "late": [1]},
+    ]
+    (tmp_path / "in.json").write_text(json.dumps(records))
+    assert run(predict, "--model", trained, "--data", tmp_path / "in.json", "--out", tmp_path / name) == 0
+    table = open_table(tmp_path / name)
+    rows = [list(map(cell_text, record)) for record in table.records()]
+    assert table.header == ["title", "id", "late", "predicted_category", "confidence"]
+    assert [row[:3] for row in rows] == [
+        [cell_text(record.get(key)) for key in table.header[:3]] for record in records
+    ]
+    assert [bool(row[3]) for row in rows] == [True, False, False, False, True]
+
+
+def test_a_model_remembers_how_its_data_was_read(encoder, tmp_path, capsys):
+    rows = [
+        ("Nor", "mug", "Home > Mugs > Tall"),
+        ("Vel", "tee", "Wear > Tops > Tees"),
+        ("Kas", "pen", "Misc"),
+    ]
+    data = write_csv(tmp_path / "in.csv", [("brand", "what", "shelf"), *rows])
+    options = ["--text-column", "brand", "what", "--label-column", "shelf", "--category-depth", 2]
+    options += ["--ignore-label", "misc", "--group-column", "brand", "--max-steps", 2]
+    assert run(train, "--data", data, "--encoder", encoder, "--out", tmp_path / "run", *options) == 0
+    assert run(predict, "--model", tmp_path / "run", "--data", data, "--out", tmp_path / "out.csv") == 0
+    assert {row["predicted_category"] for row in read_csv(tmp_path / "out.csv")} <= {
+        "Home > Mugs",
+        "Wear > Tops",
+    }
+    capsys.readouterr()
+    assert run(evaluate, "--model", tmp_path / "run", "--data", data) == 0
+    messages = capsys.readouterr().err
+    assert "unseen" not in messages and "1 with a placeholder or an ignored label" in messages
 
 
 def test_an_existing_file_survives_a_refusal_and_a_failure(trained, tmp_path, capsys):

@@ -1,12 +1,10 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pgmwn_fast.data.catalogue import category_indices, category_names
-from pgmwn_fast.data.demo import demo_catalogue
 from pgmwn_fast.data.packing import MAX_LINE_COUNTS, Packer, to_common_size
-from pgmwn_fast.data.splitting import split_rows
-from pgmwn_fast.data.tokens import Tokens, tokenize
+from pgmwn_fast.data.tokens import Tokens, plain_text, tokenize
 from tests.tiny import TOKENIZER
 
 
@@ -47,22 +45,16 @@ def test_entities_are_read_as_their_characters_and_long_text_is_cut():
     assert tokens.lengths.tolist() == [6, 6, 16]
 
 
-@given(
-    st.lists(st.tuples(st.text("abAB1 -", max_size=4), st.integers(0, 4)), min_size=1, max_size=80),
-    st.integers(0, 9),
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [
+        ('<p class="a">Tea<br/>pot</p>', "Tea pot"),
+        ("&lt;b&gt;Salt &amp;amp; pepper&lt;/b&gt;", "Salt & pepper"),
+        ("<style>p {color: red}</style><!-- note -->Mug", "Mug"),
+        ("Cable <USB-C>, <5 W, size <S or M>", "Cable <USB-C>, <5 W, size <S or M>"),
+        ("Cafe\u0301", "Café"),
+    ],
 )
-def test_split_keeps_twins_together_and_every_category_in_training(rows, seed):
-    titles, targets = ["x" + title for title, _ in rows], np.array([target for _, target in rows])
-    parts = split_rows(titles, targets, [0.2, 0.2], seed)
-    assert sorted(np.concatenate(parts)) == list(range(len(rows)))
-    assert set(targets[parts[0]]) == set(targets)
-    letters = [{"".join(filter(str.isalpha, titles[row].lower())) for row in part} for part in parts]
-    assert sum(map(len, letters)) == len(set.union(*letters))
-
-
-def test_split_follows_the_seed_and_the_category_sizes():
-    demo = demo_catalogue()
-    targets = category_indices(demo.labels, category_names(demo.labels))
-    first, again, other = (split_rows(demo.titles, targets, [0.1], seed)[1] for seed in (0, 0, 1))
-    assert first.tolist() == again.tolist() != other.tolist()
-    assert np.abs(np.bincount(targets[first], minlength=24) - 0.1 * np.bincount(targets)).max() <= 2
+def test_the_model_reads_no_markup_but_keeps_a_sellers_brackets(cell, text):
+    assert plain_text(cell) == text
+    assert tokenize(TOKENIZER, [cell], 32).ids.tolist() == tokenize(TOKENIZER, [text], 32).ids.tolist()

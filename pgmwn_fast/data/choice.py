@@ -1,0 +1,62 @@
+"""Tells the user how a file was read, so that a wrong guess shows at once."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from pgmwn_fast.data.cells import cell_text
+from pgmwn_fast.data.columns import LABEL_NAMES, TEXT_NAMES, plain_name
+from pgmwn_fast.data.labels import label_key
+from pgmwn_fast.data.reading import Reading
+from pgmwn_fast.data.table import Table
+
+_CHARACTERS_TO_COMPARE = 500
+
+logger = logging.getLogger(__name__)
+
+
+def describe_choice(
+    table: Table, reading: Reading, text_names: Sequence[str], label_name: str | None = None
+) -> None:
+    label = f" Label: {label_name}." if label_name else ""
+    logger.info("%s (%s). Text: %s.%s", table.path, table.content.description, " + ".join(text_names), label)
+    choices = (
+        (text_names[0], TEXT_NAMES, "--text-column"),
+        (label_name, (*LABEL_NAMES, "subcategory"), "--label-column"),
+    )
+    for column, usual, option in choices:
+        names = set(map(plain_name, usual))
+        others = [
+            name
+            for name in table.header
+            if plain_name(name) in names and name not in (*text_names, label_name)
+        ]
+        if others and column in reading.found_by_name:
+            logger.info(
+                "  To use %s in place of %r, give %s.", " or ".join(map(repr, others)), column, option
+            )
+
+
+def describe_examples(titles: Sequence[str], labels: Sequence[str]) -> None:
+    """One is beyond ASCII, if any is: it shows whether the encoding is right."""
+    unusual = next((row for row, title in enumerate(titles) if not title[:70].isascii()), len(titles) - 1)
+    for row in dict.fromkeys([0, len(titles) // 2, unusual]):
+        logger.info("  %r -> %r", titles[row][:70], labels[row][:150])
+
+
+def warn_of_leaks(table: Table, text_names: Sequence[str], records: Sequence[Sequence[Any]]) -> None:
+    """Each record starts with the cells of the text columns, then has the label."""
+    *texts, labels = (
+        [label_key(cell_text(record[place])[:_CHARACTERS_TO_COMPARE]) for record in records]
+        for place in range(len(text_names) + 1)
+    )
+    for name, cells in zip(text_names, texts, strict=True):
+        pairs = zip(cells, labels, strict=True)
+        is_equal = [cell in (label, label.rpartition(" > ")[2]) for cell, label in pairs if label]
+        if 2 * sum(is_equal) > len(is_equal):
+            logger.warning(
+                "Warning: in %s, text column %r mostly equals the label. The model will copy it, and its scores "
+                "will not hold for new products: leave it out of --text-column.",
+                table.path,
+                name,
+            )

@@ -1,0 +1,51 @@
+"""The file of `--categories`: what each category code means."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pgmwn_fast.data.cells import cell_text, join_text
+from pgmwn_fast.data.columns import LABEL_NAMES
+from pgmwn_fast.data.labels import label_key
+from pgmwn_fast.data.table import open_table
+from pgmwn_fast.errors import UserError
+
+_CODE_NAMES = ("code", "category code", "category id", "id", "label", *LABEL_NAMES)
+_DESCRIPTION_NAMES = ("description", "category description", "path", "name", "title", "text", *LABEL_NAMES)
+
+logger = logging.getLogger(__name__)
+
+
+def read_descriptions(path: Path) -> dict[str, str]:
+    table = open_table(path, [_CODE_NAMES, _DESCRIPTION_NAMES])
+    code = table.find(_CODE_NAMES)
+    description = table.find([name for name in _DESCRIPTION_NAMES if table.find([name]) != code])
+    if code is not None and description is not None:
+        pairs = list(table.records([code, description]))
+    elif table.content.description == "JSON" and len(records := list(table.records())) == 1:
+        pairs = list(zip(table.header, records[0], strict=True))  # one object, from codes to descriptions
+    elif len(table.header) == 2:
+        pairs = [
+            table.header,
+            *table.records(),
+        ]  # the first row may be a header or not: no label will match one
+    else:
+        raise UserError(
+            f"--categories {path} needs the columns 'code' and 'description', and has {table.header[:20]}"
+        )
+    descriptions: dict[str, str] = {}
+    for code_cell, text_cell in pairs:
+        key, text = label_key(cell_text(code_cell)), join_text([text_cell])
+        if key and text and descriptions.setdefault(key, text) != text:
+            raise UserError(
+                f"--categories {path} describes {code_cell!r} twice: {descriptions[key]!r} and {text!r}"
+            )
+    return descriptions
+
+
+def check_descriptions(descriptions: Mapping[str, str], categories: Sequence[str]) -> None:
+    missing = [name for name in categories if label_key(name) not in descriptions]
+    if len(missing) == len(categories):
+        raise UserError(f"--categories describes none of the labels, such as {missing[0]!r}")
+    if missing:
+        logger.warning("--categories does not describe %d categories, such as %r.", len(missing), missing[0])
