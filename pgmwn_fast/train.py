@@ -1,8 +1,10 @@
 """Train a categorizer on labelled product titles, and list the labels that look wrong."""
 
 import argparse
+import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,6 +39,17 @@ def _identity(options: dict[str, Any], inputs: "Inputs") -> dict[str, Any]:
     }
 
 
+@contextmanager
+def _lasting_objects() -> Iterator[None]:
+    """Keeps the garbage collector from walking, again and again, the millions of objects that imports make."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _train(parser: Parser, argv: Sequence[str] | None, arguments: argparse.Namespace) -> None:
     arguments = with_settings_file(parser, arguments, argv)
     settings = settings_from(arguments, arguments.method, arguments.seed)
@@ -50,7 +63,8 @@ def _train(parser: Parser, argv: Sequence[str] | None, arguments: argparse.Names
             print(f"This run has already finished. Its results are in {folder.path}")
             return
 
-        from pgmwn_fast.tasks.fitting import fit  # seconds of imports, so only once the input has passed
+        with _lasting_objects():
+            from pgmwn_fast.tasks.fitting import fit  # seconds of imports, so only once the input has passed
 
         run = fit(inputs, settings, folder.checkpoints)
         run.metrics |= {"method": arguments.method, "synthetic_data": arguments.data is None}

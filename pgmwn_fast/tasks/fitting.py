@@ -34,6 +34,7 @@ from pgmwn_fast.training.hardware import choose_device, mixed_precision
 from pgmwn_fast.training.loop import Job
 
 _FEW_VALIDATION_ROWS = 100
+_CHECKED_WEIGHTS = 2**16  # per parameter: all of a multilingual encoder would take a second
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +47,7 @@ def fit(inputs: Inputs, settings: Settings, checkpoint_folder: Path | None = Non
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(settings.seed)
         model = _untrained_model(data, settings, device)
-        given = {"--data": data, "--valid": valid, "--test": test, "--meta-data": inputs.trusted}
-        parts = {name: to_examples(model, part, name) for name, part in given.items() if part is not None}
+        parts = _tokenized(model, inputs, valid, test)
         names = model.tokenize(data.category_texts(model.card.categories))
         training = parts["--data"].select(training_rows)
         checkpoints = None
@@ -55,8 +55,8 @@ def fit(inputs: Inputs, settings: Settings, checkpoint_folder: Path | None = Non
             checkpoints = Checkpoints(
                 checkpoint_folder, settings.checkpoint_seconds, _origin(model, training)
             )
-        used_tokens = [np.unique(tokens.ids) for tokens in (names, *(part.tokens for part in parts.values()))]
-        model.classifier.encoder.train_only_tokens(np.concatenate(used_tokens))
+        token_ids = np.concatenate([names.ids, *(part.tokens.ids for part in parts.values())])
+        model.classifier.encoder.train_only_tokens(np.flatnonzero(np.bincount(token_ids)))
         _describe_split(len(training_rows), len(names), parts["--valid"])
 
         _run_simcse(model, [data.titles[row] for row in training_rows], settings, checkpoints)
@@ -110,11 +110,30 @@ def _untrained_model(data: Catalogue, settings: Settings, device: torch.device) 
     return TrainedModel(classifier, tokenizer, card)
 
 
+def _tokenized(
+    model: TrainedModel, inputs: Inputs, valid: Catalogue, test: Catalogue | None
+) -> dict[str, Examples]:
+    given = {
+        "--data": inputs.data,
+        "--valid": inputs.valid,
+        "--test": inputs.test,
+        "--meta-data": inputs.trusted,
+    }
+    parts = {name: to_examples(model, part, name) for name, part in given.items() if part is not None}
+    for name, held_out in {"--valid": valid, "--test": test}.items():
+        if held_out is not None and name not in parts:
+            parts[name] = parts["--data"].select(
+                np.searchsorted(inputs.data.row_numbers, held_out.row_numbers)
+            )
+    return parts
+
+
 def _origin(model: TrainedModel, training: Examples) -> str:
     """Changes with the pretrained encoder's weights or tokenizer."""
     checksum = zlib.crc32(training.tokens.ids.data)
     for parameter in model.classifier.encoder.parameters():
-        checksum = zlib.crc32(parameter.detach().cpu().contiguous().numpy().data, checksum)
+        start = parameter.detach().flatten()[:_CHECKED_WEIGHTS]
+        checksum = zlib.crc32(start.cpu().numpy().data, checksum)
     return f"{checksum:08x}"
 
 
