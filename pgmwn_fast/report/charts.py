@@ -12,7 +12,7 @@ _MOST_X_TICKS = 8
 
 @dataclass(frozen=True)
 class Chart:
-    """Evenly spaced values over a y axis that starts at 0."""
+    """Evenly spaced values over a y axis that starts at 0, or a logarithmic one."""
 
     title: str
     x_title: str
@@ -20,6 +20,7 @@ class Chart:
     series: Mapping[str, Sequence[float]]
     kind: Literal["points", "area", "bars"] = "points"
     is_share: bool = False
+    is_logarithmic: bool = False
     band: tuple[Sequence[float], Sequence[float]] | None = None
     """A low and a high value per label."""
 
@@ -32,6 +33,8 @@ class Chart:
 
     def _y_ticks(self) -> np.ndarray:
         highest = 1.0 if self.is_share else max(map(max, [*self.series.values(), *(self.band or ())])) or 1.0
+        if self.is_logarithmic:
+            return 10 ** np.arange(math.ceil(math.log10(highest)) + 1)
         power = 10 ** math.floor(math.log10(highest / 5))
         step = next(power * factor for factor in (1, 2, 5, 10) if 5 * power * factor >= highest)
         return step * np.arange(math.ceil(highest / step) + 1)
@@ -44,11 +47,10 @@ class Chart:
         return (self.left + self.slot * (np.arange(len(self.labels)) + 0.5)).round(1).tolist()
 
     def ys(self, values: Sequence[float] | np.ndarray) -> list[float]:
-        return (
-            (self.bottom - (self.bottom - self.top) * np.asarray(values) / self._y_ticks()[-1])
-            .round(1)
-            .tolist()
-        )
+        scaled = np.append(values, self._y_ticks()[-1])
+        if self.is_logarithmic:
+            scaled = np.log(np.maximum(2 * scaled, 1))  # so that 1 lies above the axis
+        return (self.bottom - (self.bottom - self.top) * scaled[:-1] / scaled[-1]).round(1).tolist()
 
     def shown(self, value: float) -> str:
         if self.is_share:

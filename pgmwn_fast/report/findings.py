@@ -34,7 +34,7 @@ def _short(number: int) -> str:
 
 
 _SIZE_LABELS = [f"{_short(low)}\u2013{_short(high - (high < 1000))}" for low, high in pairwise(_SIZE_EDGES)]
-_SUSPICION_LABELS = [f"{100 * low:.0f}\u2013{high:.0%}" for low, high in pairwise(_SUSPICION_EDGES)]
+_SUSPICION_LABELS = [f"to {high:g}" for high in _SUSPICION_EDGES[1:]]
 
 
 def _grouped(
@@ -140,9 +140,8 @@ class Findings:
         sizes = np.sort(self.sizes)[::-1]
         ranks = np.linspace(0, len(sizes) - 1, min(len(sizes), _CURVE_POINTS)).round().astype(int)
         labels, series = [f"{rank + 1:,}" for rank in ranks], {"Products": sizes[ranks].tolist()}
-        charts = [
-            Chart("Training products per category", "Categories, largest first", labels, series, "area")
-        ]
+        title = "Training products per category (logarithmic)"
+        charts = [Chart(title, "Categories, largest first", labels, series, "area", is_logarithmic=True)]
         f1, counts = self._f1_and_counts
         if groups := _grouped(f1[counts > 0], self.sizes[counts > 0], _SIZE_EDGES, _SIZE_LABELS):
             means = {"F1": [group.mean() for group in groups.values()]}
