@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pgmwn_fast.categorizer import Categorizer
     from pgmwn_fast.meta import Reweighter
 
-__all__ = ["Reweighter"]
+__all__ = ["Categorizer", "Reweighter"]
 
 # Loaded on first use, so that `--help` does not wait for torch.
-_HOME_OF = {"Reweighter": "pgmwn_fast.meta"}
+_HOME_OF = {"Categorizer": "pgmwn_fast.categorizer", "Reweighter": "pgmwn_fast.meta"}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,6 @@ import torch
 
 from pgmwn_fast.errors import UserError
 
-
 _MMAP_THRESHOLD, _TRIM_THRESHOLD = -3, -1  # glibc's numbers for mallopt
 
 

@@ -1,0 +1,255 @@
+"""The commands' training and prediction as a scikit-learn classifier."""
+
+import json
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from pgmwn_fast.data.catalogue import Catalogue, catalogue_of, category_names
+from pgmwn_fast.data.cells import cell_text
+from pgmwn_fast.data.reading import Reading
+from pgmwn_fast.data.splitting import Inputs
+from pgmwn_fast.disk import writing_to
+from pgmwn_fast.errors import UserError
+from pgmwn_fast.python_data import labels_of, titles_of
+from pgmwn_fast.recipes import DEFAULT_METHOD, RECIPES
+from pgmwn_fast.report.outputs import output_file, output_folder
+from pgmwn_fast.report.page import write_report
+from pgmwn_fast.settings import Settings
+from pgmwn_fast.tasks import fitting
+from pgmwn_fast.tasks.run import Run
+from pgmwn_fast.tasks.serving import open_model
+from pgmwn_fast.training_options import settings_from
+
+_FILE = "categorizer.json"
+_CHUNK_ROWS = 1024
+
+
+class Categorizer(ClassifierMixin, BaseEstimator):
+    """Puts product titles into categories, and finds the training labels that look wrong.
+
+    The parameters are the options of `train`, where None means that option's default, and:
+
+    Args:
+        text_columns: the name or names of a DataFrame's columns to read. By default, one with a usual name.
+        descriptions: what each label means, for labels that are codes.
+        random_state: as `--seed`.
+        verbose: show a progress bar.
+
+    Attributes:
+        classes_: the labels, sorted, in the type in which they were given.
+        metrics_: what `metrics.json` holds.
+        audit_: the columns of `label_audit.csv`, as arrays.
+    """
+
+    def __init__(
+        self,
+        encoder: str | PathLike[str] | None = None,
+        *,
+        method: str = DEFAULT_METHOD,
+        recipe: str = "default",
+        epochs: int | None = None,
+        max_steps: int | None = None,
+        batch_size: int = Settings.batch_size,
+        learning_rate: float | None = None,
+        max_tokens: int = Settings.max_tokens,
+        meta_every: int | None = None,
+        simcse_steps: int | None = None,
+        amp: bool = False,
+        device: str | None = None,
+        text_columns: str | Sequence[str] | None = None,
+        descriptions: Mapping[Any, str] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.encoder, self.method, self.recipe = encoder, method, recipe
+        self.epochs, self.max_steps, self.batch_size = epochs, max_steps, batch_size
+        self.learning_rate, self.max_tokens = learning_rate, max_tokens
+        self.meta_every, self.simcse_steps = meta_every, simcse_steps
+        self.amp, self.device = amp, device
+        self.text_columns, self.descriptions = text_columns, descriptions
+        self.random_state, self.verbose = random_state, verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        valid: tuple[Any, Any] | None = None,
+        test: tuple[Any, Any] | None = None,
+        trusted: tuple[Any, Any] | None = None,
+        groups: Any = None,
+    ) -> Self:
+        """`valid`, `test` and `trusted` are pairs (X, y) for `--valid`, `--test` and `--meta-data`.
+
+        Without `valid`, rows are held out as the command does, and those of one of `groups` stay together.
+        """
+        parameters = self._plain_parameters()
+        if self.recipe not in RECIPES:
+            raise UserError(f"recipe must be one of {', '.join(RECIPES)}, not {self.recipe!r}")
+        if (seed := parameters["random_state"]) is None:
+            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        settings = settings_from(Namespace(**parameters, show_progress=self.verbose), self.method, seed)
+
+        reading = Reading(
+            tuple(parameters["text_columns"] or ()), descriptions=parameters["descriptions"] or {}
+        )
+        (titles, reading), labels = titles_of(X, reading), labels_of(y)
+        data = catalogue_of(titles, labels, reading, None if groups is None else labels_of(groups, "groups"))
+        labels = [labels[number - 1] for number in data.row_numbers]
+        classes = _classes(labels, y)
+        run = fitting.fit(
+            Inputs(data, *(pair and _beside(data, *pair) for pair in (valid, test, trusted))), settings
+        )
+
+        # Spellings of one label are one category, which answers in the commonest.
+        index_of = {label: index for index, label in enumerate(classes.tolist())}
+        self._class_of = np.empty(len(run.model.card.categories), dtype=np.int64)
+        for (category, label), _ in reversed(
+            Counter(zip(run.findings.targets.tolist(), labels, strict=True)).most_common()
+        ):
+            self._class_of[category] = index_of[label]
+        self.classes_, self._model, self._run = classes, run.model, run
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = [categories[:, 0] for _, categories in self._top_categories(X, 1)]
+        return self.classes_[self._class_of[np.concatenate([np.empty(0, dtype=np.int64), *best])]]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """[n, classes], in the order of `classes_`."""
+        check_is_fitted(self)
+        chunks = [np.empty((0, len(self.classes_)))]
+        for probabilities, categories in self._top_categories(X, len(self._class_of)):
+            chunks.append(chunk := np.zeros((len(categories), len(self.classes_))))
+            np.put_along_axis(chunk, self._class_of[categories], probabilities, axis=1)
+            chunk /= chunk.sum(1, keepdims=True)  # float32's sums are too rough for scikit-learn's checks
+        return np.concatenate(chunks)
+
+    @property
+    def metrics_(self) -> dict[str, Any]:
+        return self._fitted_run().metrics
+
+    @property
+    def audit_(self) -> dict[str, np.ndarray]:
+        findings = self._fitted_run().findings
+        columns = {
+            "row": np.array(findings.data.row_numbers),
+            "title": np.array(findings.data.titles, dtype=object),
+            "category": self.classes_[self._class_of[findings.targets]],
+            "weight": findings.audit.weights,
+            "suspicion": findings.audit.suspicions,
+            "suggested_category": self.classes_[self._class_of[findings.audit.suggestions]],
+        }
+        order = np.argsort(-findings.audit.suspicions, kind="stable")
+        return {name: column[order] for name, column in columns.items()}
+
+    def write_report(self, path: str | PathLike[str], overwrite: bool = False) -> None:
+        run = self._fitted_run()
+        with output_file(Path(path), overwrite) as staged:
+            write_report(staged, run.findings, run.metrics)
+
+    def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
+        """Writes a folder that the commands open. After `fit`, it has the metrics, the audit and the report too."""
+        check_is_fitted(self)
+        own = {
+            "parameters": self._plain_parameters(),
+            "categories": list(self._model.card.categories),
+            "classes": self.classes_.tolist(),
+            "dtype": self.classes_.dtype.str,
+            "class_of": self._class_of.tolist(),
+        }
+        with writing_to(Path(folder)), output_folder(Path(folder), overwrite) as staging:
+            getattr(self, "_run", self._model).save(staging)
+            (staging / _FILE).write_text(json.dumps(own, indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str], device: str | None = None) -> Self:
+        """Opens what `save` or the `train` command wrote."""
+        path = Path(folder, _FILE)
+        try:
+            own = json.loads(path.read_bytes()) if path.exists() else {"parameters": {}, "categories": None}
+            loaded = cls(**own["parameters"] | {"device": device})
+            loaded._model = open_model(Path(folder), device, loaded.amp)
+            categories = list(loaded._model.card.categories)
+            if own["categories"] == categories:  # else a later run has replaced the model that it describes
+                loaded.classes_, loaded._class_of = (
+                    np.array(own["classes"], own["dtype"]),
+                    np.array(own["class_of"]),
+                )
+            else:
+                loaded.classes_, loaded._class_of = np.unique(
+                    np.array(categories, object), return_inverse=True
+                )
+        except UserError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+        return loaded
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.one_d_array = tags.input_tags.allow_nan = True
+        return tags
+
+    def _plain_parameters(self) -> dict[str, Any]:
+        """As JSON values. A grid search gives NumPy's numbers."""
+        values = {name: _plain(value) for name, value in self.get_params().items()}
+        columns, descriptions = self.text_columns, self.descriptions
+        if columns is not None:
+            values["text_columns"] = [columns] if isinstance(columns, str) else list(map(str, columns))
+        if descriptions is not None:
+            values["descriptions"] = {cell_text(label): str(text) for label, text in descriptions.items()}
+        return values | {
+            "encoder": self.encoder and fspath(self.encoder),
+            "device": self.device and str(self.device),
+            "random_state": values["random_state"] if isinstance(values["random_state"], int) else None,
+        }
+
+    def _fitted_run(self) -> Run:
+        check_is_fitted(self)
+        if not hasattr(self, "_run"):
+            raise AttributeError(
+                "a loaded model has no run: its metrics, audit and report are files in its folder"
+            )
+        return self._run
+
+    def _top_categories(self, X: Any, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        check_is_fitted(self)
+        model = self._model
+        titles, _ = titles_of(X, model.card.reading)
+        for start in range(0, len(titles), _CHUNK_ROWS):
+            probabilities, categories = model.top_categories(
+                model.tokenize(titles[start : start + _CHUNK_ROWS]), count
+            )
+            yield probabilities.numpy(), categories.numpy()
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _classes(labels: list[Any], y: Any) -> np.ndarray:
+    try:
+        distinct = sorted({_plain(label) for label in labels})
+    except TypeError:
+        distinct = [None]
+    if not isinstance(distinct[0], str | int | float):
+        kinds = ", ".join(sorted({type(label).__name__ for label in labels}))
+        raise UserError(f"the labels must be all text or all numbers, and are: {kinds}")
+    is_numeric_array = isinstance(dtype := getattr(y, "dtype", None), np.dtype) and dtype.kind in "biuf"
+    return np.array(distinct, object if isinstance(distinct[0], str) else dtype if is_numeric_array else None)
+
+
+def _beside(data: Catalogue, X: Any, y: Any) -> Catalogue:
+    """Further rows, read as `data` was."""
+    titles, _ = titles_of(X, data.reading)
+    return catalogue_of(titles, labels_of(y), data.reading, known=category_names(data.labels))

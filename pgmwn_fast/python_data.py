@@ -1,0 +1,54 @@
+"""Titles and labels from lists, arrays, Series and DataFrames, with no import of a DataFrame library."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pgmwn_fast.data.cells import join_text
+from pgmwn_fast.data.columns import plain_name
+from pgmwn_fast.data.reading import Reading
+from pgmwn_fast.errors import UserError
+
+
+def _cells(values: Any, name: str) -> np.ndarray:
+    """An array of objects, with None for what pandas counts as missing."""
+    cells = np.array(values, dtype=object)  # a string array would pad every title to the longest
+    if cells.ndim not in (1, 2):
+        raise UserError(
+            f"{name} must have an entry per product, as a list, array or Series has: it is a {type(values).__name__}"
+        )
+    if hasattr(values, "isna"):
+        cells[np.asarray(values.isna())] = None
+    return cells
+
+
+def labels_of(values: Any, name: str = "y") -> list[Any]:
+    cells = _cells(values, name)
+    if cells.size != len(cells):
+        raise UserError(f"{name} must have one value per product, and has {cells.shape[1]}")
+    return cells.ravel().tolist()
+
+
+def _column(header: list[str], names: Sequence[str]) -> int:
+    plain = [plain_name(column) for column in header]
+    for name in names:
+        if name in header:
+            return header.index(name)
+        if plain_name(name) in plain:
+            return plain.index(plain_name(name))
+    raise UserError(f"X has no column {names[0]!r}. Its columns are {header[:60]}: choose with text_columns")
+
+
+def titles_of(values: Any, reading: Reading) -> tuple[list[str], Reading]:
+    """The texts, and `reading` with the columns that gave them. Columns that have no names are all joined."""
+    if hasattr(values, "columns"):
+        header = [str(column) for column in values.columns]
+        is_only_column = len(header) == 1 and not reading.text_columns
+        chosen = [0] if is_only_column else [_column(header, names) for names in reading.text_names()]
+        if not reading.text_columns:
+            reading = replace(reading, text_columns=(header[chosen[0]],), found_by_name=(header[chosen[0]],))
+        values = values[[values.columns[index] for index in chosen]]
+    cells = _cells(values, "X")
+    return [join_text(row) for row in (cells[:, None] if cells.ndim == 1 else cells).tolist()], reading
