@@ -49,4 +49,5 @@ def test_trusted_rows_are_never_held_out():
     data = demo_catalogue()
     trusted = data.select(np.arange(300))
     _, valid, test = Inputs(data, trusted=trusted).split(seed=0)
-    assert len(valid) > 100 and not set(trusted.titles) & {*valid.titles, *test.titles}
+    assert len(valid) == pytest.approx(0.1 * (len(data) - len(trusted)), rel=0.2)
+    assert not set(trusted.titles) & {*valid.titles, *test.titles}

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sklearn_metrics
 
 from pgmwn_fast import evaluate, train
+from pgmwn_fast.ops import backends
 from pgmwn_fast.report.metrics import classification_metrics
 from pgmwn_fast.tasks import fitting
 from tests.commands.conftest import read_csv, run, write_csv
@@ -30,7 +31,7 @@ def test_metrics_file(trained):
     assert metrics["rows"] == {"read": 1204, "used": 1202, "skipped": 2}
     assert metrics["categories"] == 25
     assert metrics["train_steps"] > 0 and metrics["train_seconds"] > 0
-    assert len(metrics["backends"]) == 3
+    assert metrics["backends"] == backends(metrics["device"])
 
 
 def test_audit_lists_every_used_row_with_the_wrong_labels_first(trained, data):
