@@ -9,6 +9,7 @@ from typing import Any
 
 import py3langid
 
+from pgmwn_fast.data.tokens import plain_text
 from pgmwn_fast.settings import DEFAULT_ENCODER, MULTILINGUAL_ENCODER
 
 # One title is mostly a brand and a model number, and passes for any language. A dozen together do not.
@@ -26,20 +27,25 @@ _WORD = re.compile(r"\w+")
 logger = logging.getLogger(__name__)
 
 
+def _sample(texts: Sequence[str]) -> list[str]:
+    drawn = random.Random(0).sample(texts, min(len(texts), _PASSAGES * _TEXTS_PER_PASSAGE))
+    return [plain_text(text)[:_CHARACTERS_PER_TEXT] for text in drawn]
+
+
 def _passages(texts: Sequence[str]) -> list[str]:
     """The words of random texts, without the numbers and codes."""
     generator, passages = random.Random(0), []
     for _ in range(_PASSAGES):
         drawn = generator.sample(texts, min(_TEXTS_PER_PASSAGE, len(texts)))
-        words = _WORD.findall(" ".join(text[:_CHARACTERS_PER_TEXT] for text in drawn).lower())
+        words = _WORD.findall(" ".join(drawn).lower())
         passages.append(" ".join(word for word in words if word.isalpha() or not word.isascii()))
     return passages
 
 
 def foreign_language(texts: Sequence[str]) -> str | None:
     """The code of the commonest language besides English, if much of the text is not English."""
-    sample = random.Random(0).sample(texts, min(len(texts), _PASSAGES * _TEXTS_PER_PASSAGE))
-    other_script = [text for text in sample if _OTHER_SCRIPT.search(text, endpos=_CHARACTERS_PER_TEXT)]
+    sample = _sample(texts)
+    other_script = [text for text in sample if _OTHER_SCRIPT.search(text)]
     passages = _passages(other_script if len(other_script) > _OTHER_SCRIPT_SHARE * len(sample) else sample)
     languages = Counter(
         py3langid.classify(text)[0] for text in passages if len(text.encode()) >= _FEWEST_BYTES
@@ -61,11 +67,8 @@ def choose_encoder(titles: Sequence[str]) -> str:
 
 
 def warn_if_unreadable(name: str, tokenizer: Any, titles: Sequence[str]) -> None:
-    ids = [
-        i
-        for row in tokenizer(_passages(titles), add_special_tokens=False, verbose=False).input_ids
-        for i in row
-    ]
+    encoded = tokenizer(_passages(_sample(titles)), add_special_tokens=False, verbose=False)
+    ids = [token for passage in encoded.input_ids for token in passage]
     if (unknown := ids.count(tokenizer.unk_token_id)) > _UNKNOWN_TOKEN_SHARE * len(ids):
         reason = f"{unknown / len(ids):.0%} of their tokens are unknown to it"
     elif (language := foreign_language(titles)) and not foreign_language(_vocabulary_sample(tokenizer)):

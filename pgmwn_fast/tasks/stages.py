@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -59,7 +59,7 @@ class Stage:
             return saved["summary"]
         loop = self._resumed_loop(saved) if saved else Loop(job, self._steps, self._settings.show_progress)
         del saved
-        with loop, held_signals() if checkpoints else nullcontext([]) as signals:
+        with loop, held_signals(enabled=checkpoints is not None) as signals:
             self._train(loop, signals)
         if self._best < len(self._epochs) - 1:
             assert self._best_modules is not None

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def held_signals() -> Iterator[list[int]]:
+def held_signals(enabled: bool) -> Iterator[list[int]]:
     """Yields a list that gets the first signal, which takes effect when the block ends. A second does at once."""
     held: list[int] = []
-    numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
+    can_hold = enabled and threading.current_thread() is threading.main_thread()
+    numbers = [signal.SIGINT, signal.SIGTERM] if can_hold else []
     handlers = {
         number: handler
         for number in numbers
