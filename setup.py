@@ -111,7 +111,7 @@ class NinjaBuild(build_ext):
 setup(
     packages=[*find_packages(include=["pgmwn_fast", "pgmwn_fast.*"]), "pgmwn_kernels"],
     package_dir={"pgmwn_fast": "pgmwn_fast", "pgmwn_kernels": "kernels/pgmwn_kernels"},
-    package_data={"pgmwn_fast": ["py.typed"], "pgmwn_kernels": ["py.typed"]},
+    package_data={"pgmwn_fast": ["py.typed", "report/templates/*"], "pgmwn_kernels": ["py.typed"]},
     ext_modules=[
         Extension(f"pgmwn_fast.ops.{module}", sources=[], optional=True)
         for module in [*VECTOR_FLAGS, *(["_cuda"] if find_nvcc() else [])]

@@ -10,6 +10,7 @@ A benchmark checks its result, then hands `compare` a case name, our callable an
 Callables take no arguments. Each round runs all of them in turn, so a noisy machine slows all alike.
 Without `rounds`, quick callables are repeated for a few seconds. With it, every callable is called exactly
 `warmup + rounds + 1` times (the last call measures memory), which suits slow or stateful ones.
+If the peers do only `peer_share` of our work, their times are scaled up to match.
 `compare` returns the `Comparison`. The session ends with a table per group, and saves it with the hardware.
 
 Fixtures: `device` is the GPU if there is one; `full` tells whether `--full` was given.
@@ -57,11 +58,13 @@ def full(pytestconfig):
 
 @pytest.fixture
 def compare(benchmark, device, request):
-    def run(case, ours, peers, *, group=None, rounds=None, warmup=2):
+    def run(case, ours, peers, *, group=None, rounds=None, warmup=2, peer_share=1.0):
         if benchmark.disabled:
             pytest.skip("timing is disabled")
         benchmark.group = group or request.path.stem.removeprefix("test_")
         comparison = measure(benchmark, case, ours, peers, device, rounds, warmup)
+        for peer in comparison.peers.values():
+            peer.seconds = [seconds / peer_share for seconds in peer.seconds]
         request.config.stash[_COMPARISONS].append(comparison)
         return comparison
 

@@ -12,6 +12,9 @@ import torch
 
 from .timing import Comparison, Measurement
 
+FLOOR = "products alone"
+"""Timed like a peer, but its ratio is the share of our time that no engine could save."""
+
 
 def hardware() -> dict[str, object]:
     cpu_info = Path("/proc/cpuinfo")
@@ -43,7 +46,11 @@ def _group_table(group: str, comparisons: list[Comparison]) -> Iterator[str]:
     for case, *cells in rows:
         yield "  ".join([case.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
 
-    against_fastest = [min(comparison.ratios.values()) for comparison in comparisons if comparison.peers]
+    against_fastest = [
+        min(ratio for name, ratio in comparison.ratios.items() if name != FLOOR)
+        for comparison in comparisons
+        if comparison.peers
+    ]
     if len(against_fastest) > 1:
         yield f"geometric mean against the fastest peer: {statistics.geometric_mean(against_fastest):.2f}x"
     yield ""

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from pgmwn_fast.data.catalogue import category_indices, category_names, read_catalogue
+from pgmwn_fast.data.demo import demo_catalogue
 from pgmwn_fast.data.tokens import Tokens, tokenize
 from pgmwn_fast.settings import DEFAULT_ENCODER
 from pgmwn_fast.tasks.categorize import Examples
@@ -36,29 +37,42 @@ def bert_config(shape, dropout, **options):
 
 
 @functools.cache
-def titles():
-    """(what they are, the examples, the category names): real ones if `DATA` exists."""
+def texts():
+    """(what they are, a catalogue, a tokenizer): real titles if `DATA` exists. Otherwise nothing is downloaded."""
     if DATA.exists():
-        catalogue, tokenizer = (
+        return (
+            "real titles",
             read_catalogue(DATA),
             transformers.AutoTokenizer.from_pretrained(DEFAULT_ENCODER),
         )
-        names = category_names(catalogue.labels)
-        examples = Examples(
-            tokenize(tokenizer, catalogue.titles, 64), category_indices(catalogue.labels, names)
-        )
-        return "real titles", examples, tokenize(tokenizer, names, 64)
+    demo = demo_catalogue(13_000)
+    return "generated titles", demo, transformers.BertTokenizer().train_new_from_iterator(demo.titles, 200)
 
-    generator, rows, categories = np.random.default_rng(0), 13_000, 228
+
+@functools.cache
+def titles():
+    """(what they are, the examples, the category names)."""
+    if not DATA.exists():
+        return generated_titles()
+    source, catalogue, tokenizer = texts()
+    names = category_names(catalogue.labels)
+    examples = Examples(tokenize(tokenizer, catalogue.titles, 64), category_indices(catalogue.labels, names))
+    return source, examples, tokenize(tokenizer, names, 64)
+
+
+def generated_titles(categories=228, tokens=None, rows=13_000):
+    """Of `tokens` tokens each, or like real titles: 21 on average, and about 45 for the longest of 32."""
+    generator = np.random.default_rng(0)
 
     def random_tokens(lengths):
         ids = 1000 + generator.zipf(1.2, lengths.sum()) % 8000
         return Tokens.of(ids.astype(np.int32), lengths)
 
-    # Like real titles: 21 tokens on average, and about 45 for the longest of 32.
-    tokens = random_tokens(generator.gamma(5, 4.3, rows).astype(np.int64).clip(3, 64))
+    lengths = np.full(rows, tokens) if tokens else generator.gamma(5, 4.3, rows).astype(np.int64).clip(3, 64)
+    texts = random_tokens(lengths)
     targets = np.concatenate([np.arange(categories), generator.zipf(1.3, rows - categories) % categories])
-    return "generated titles", Examples(tokens, targets), random_tokens(generator.integers(3, 8, categories))
+    source = f"titles of {tokens} tokens" if tokens else "generated titles"
+    return source, Examples(texts, targets), random_tokens(generator.integers(3, 8, categories))
 
 
 def padded_batch(examples, rows, device):
