@@ -44,6 +44,12 @@ class Tokens:
     def select(self, rows: np.ndarray | slice) -> "Tokens":
         return Tokens(self.ids, self.starts[rows], self.lengths[rows])
 
+    def followed_by(self, other: "Tokens") -> "Tokens":
+        starts = np.concatenate([self.starts, other.starts + len(self.ids)])
+        return Tokens(
+            np.concatenate([self.ids, other.ids]), starts, np.concatenate([self.lengths, other.lengths])
+        )
+
     def flatten(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each token's id, its text and its position in that text."""
         owner = np.repeat(np.arange(len(self)), self.lengths)

@@ -1,7 +1,8 @@
 """A trained model with all that prediction needs, and its folder on disk."""
 
 import json
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ class ModelCard:
     reading: Reading
     categories: Sequence[str]
     ngram_weight: float = 0.0
+    temperature: float = 1.0
 
 
 @dataclass
@@ -45,20 +47,25 @@ class TrainedModel:
     def tokenize(self, texts: Sequence[str]) -> Tokens:
         return tokenize(self.tokenizer, texts, self.card.max_tokens)
 
-    def top_categories(self, titles: Tokens, count: int = 1) -> tuple[Tensor, Tensor]:
-        """The probabilities and the indices of each title's best categories, [n, count] each, on the CPU."""
-        head, probabilities = self.classifier.head, torch.empty(len(titles), count)
-        indices = torch.empty(len(titles), count, dtype=torch.long)
+    def logits(self, titles: Tokens) -> Iterator[tuple[slice, Tensor]]:
+        """[batch, C] at a time, before the temperature."""
+        head = self.classifier.head
         for rows, output in self.classifier.infer(titles):
             logits = head.scale * output.scores + head.shift
             if self.ngrams is not None:
-                logits += self.card.ngram_weight * torch.from_numpy(
-                    self.ngrams.scores(titles.select(rows))
-                ).to(logits)
-            best = logits.softmax(1).topk(count)
+                scores = torch.from_numpy(self.ngrams.scores(titles.select(rows)))
+                logits += self.card.ngram_weight * scores.to(logits)
+            if not logits.isfinite().all():
+                raise UserError("the model's scores are not finite numbers")
+            yield rows, logits
+
+    def top_categories(self, titles: Tokens, count: int = 1) -> tuple[Tensor, Tensor]:
+        """The probabilities and the indices of each title's best categories, [n, count] each, on the CPU."""
+        probabilities = torch.empty(len(titles), count)
+        indices = torch.empty(len(titles), count, dtype=torch.long)
+        for rows, logits in self.logits(titles):
+            best = (logits / self.card.temperature).softmax(1).topk(count)
             probabilities[rows], indices[rows] = best.values.cpu(), best.indices.cpu()
-        if not probabilities.isfinite().all():
-            raise UserError("the model's scores are not finite numbers")
         return probabilities, indices
 
     def save(self, folder: Path) -> None:
@@ -71,6 +78,10 @@ class TrainedModel:
             safetensors.numpy.save_file(self.ngrams.to_arrays(), folder / "ngrams.safetensors")
         card = {"format_version": FORMAT_VERSION, **asdict(self.card)}
         (folder / "model.json").write_text(json.dumps(card, indent=2, ensure_ascii=False), encoding="utf-8")
+        for path in [*folder.glob("*.safetensors"), *folder.glob("encoder/*.safetensors")]:
+            shutil.copymode(
+                folder / "model.json", path
+            )  # safetensors writes for the owner alone, whatever the umask
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "TrainedModel":

@@ -24,7 +24,7 @@ from pgmwn_fast.report.findings import Findings, HeldOut
 from pgmwn_fast.report.metrics import Predictions, automatic_acceptance, classification_metrics
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.categorize import CategorizeJob, Examples, RetrainJob
-from pgmwn_fast.tasks.decision import fit_decision
+from pgmwn_fast.tasks.decision import add_ngrams, calibrate
 from pgmwn_fast.tasks.run import Run
 from pgmwn_fast.tasks.scoring import audit_labels, score, to_examples
 from pgmwn_fast.tasks.simcse import SimCSEJob
@@ -70,7 +70,10 @@ def fit(inputs: Inputs, settings: Settings, checkpoint_folder: Path | None = Non
             retraining = RetrainJob(model.classifier, training, names, settings)
             Stage(retraining, _steps_in(1, retraining, settings), settings, checkpoints).run()
     model.classifier.encoder.accept_all_tokens()
-    fit_decision(model, job, training, parts["--valid"])
+    audit = audit_labels(model, job, parts["--data"], training_rows)
+    if settings.recipe.ngram_weight:
+        add_ngrams(model, job, training, names, audit.suspicions[training_rows])
+    calibrate(model, parts["--valid"])
 
     on_test = _predict(model, "test", test, parts.get("--test"))
     on_valid = _predict(model, "validation", valid, parts["--valid"])
@@ -84,7 +87,6 @@ def fit(inputs: Inputs, settings: Settings, checkpoint_folder: Path | None = Non
         **progress,
         "settings": asdict(settings),
     }
-    audit = audit_labels(model, job, parts["--data"], training_rows)
     targets, categories = parts["--data"].targets, model.card.categories
     return Run(model, metrics, Findings(data, targets, training_rows, categories, audit, on_test or on_valid))
 

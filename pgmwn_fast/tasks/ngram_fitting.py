@@ -17,8 +17,10 @@ _ALL_PAIRS = 2e7
 _FEWEST_SAMPLED = 2000
 
 
-def fit_ngrams(tokens: Tokens, targets: np.ndarray, rivals: np.ndarray, seed: int) -> NgramModel:
-    """`rivals` [n, k] are the categories that each row is most easily taken for.
+def fit_ngrams(
+    tokens: Tokens, targets: np.ndarray, trust: np.ndarray, rivals: np.ndarray, seed: int
+) -> NgramModel:
+    """`trust` [n] weights the rows, and `rivals` [n, k] are the categories that each row is most easily taken for.
 
     A category's SVM sees its own rows, those that have it as a rival, and a sample that stands for the rest.
     """
@@ -40,7 +42,7 @@ def fit_ngrams(tokens: Tokens, targets: np.ndarray, rivals: np.ndarray, seed: in
         part, columns = _without_empty_columns(matrix[chosen]) if sampled < rows else (matrix[chosen], None)
         svm = LinearSVC(C=_COST, dual=True, tol=0.01, random_state=0)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            svm.fit(part, is_own, sample_weight=importance)
+            svm.fit(part, is_own, sample_weight=importance * trust[chosen])
         kept = np.flatnonzero(np.abs(svm.coef_[0]) > _SMALLEST_WEIGHT)
         entries = svm.coef_[0, kept], kept if columns is None else columns[kept], [0, len(kept)]
         weights.append(sparse.csr_matrix(entries, (1, matrix.shape[1]), dtype=np.float32))

@@ -144,6 +144,8 @@ def test_ngram_model_learns_the_catalogue(is_sampled, monkeypatch):
         monkeypatch.setattr(ngram_fitting, "_FEWEST_SAMPLED", 200)
     examples, _ = demo_examples(1200)
     training, held_out = examples.select(np.arange(1000)), examples.select(np.arange(1000, 1200))
-    model = ngram_fitting.fit_ngrams(training.tokens, training.targets, training.targets[:, None], seed=0)
+    model = ngram_fitting.fit_ngrams(
+        training.tokens, training.targets, np.ones(1000), training.targets[:, None], seed=0
+    )
     assert np.mean(model.scores(held_out.tokens).argmax(1) == held_out.targets) > 0.7
     assert np.isfinite(model.scores(tokenize(TOKENIZER, ["", "unheard-of"], 64))).all()
