@@ -46,7 +46,7 @@ class Recipe:
     """Predictions come from the logits less this times the logarithm of the category's size."""
     ngram_weight: float = 4.0
     """What the scores of the n-gram model are multiplied by before they join the logits; 0 for no such model."""
-    epochs: int = 4
+    epochs: int = 3
     min_steps: int = 200
     """A small file gets more epochs, up to `max_epochs`, to reach this many steps."""
     max_epochs: int = 20

@@ -152,7 +152,7 @@ class PriorWeightNet(nn.Module):
     def _anchor(self, distance: Tensor) -> Tensor:
         """The logit of the weight before the correction: about 3 at a margin of 0 on clean data, 1 on noisy."""
         agreement = self.agreement((distance < 0).to(distance.dtype).mean())
-        return (0.5 + 2 * agreement.logit(eps=1e-3)).clamp(1, 4) - distance / 2
+        return (0.5 + 2 * agreement.logit(eps=1e-3)).clamp(1, 3.5) - distance
 
     def forward(self, features: ItemFeatures) -> Weighting:
         keys = _prior_keys(features._replace(frequency=features.frequency.clamp_min(1).log()))

@@ -5,29 +5,27 @@ from dataclasses import replace
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.special import expit, logit
 
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.tasks.categorize import CategorizeJob, Examples
 
-_TRUSTED_MARGIN = -2.0  # a row with this margin counts half
 _CALIBRATION_ROWS = 4000
 _LOG_TEMPERATURES = torch.linspace(-1.5, 2.5, 81)
 _PULL_TO_ONE = 2.0  # a few validation rows, all right, must not make the model certain
 
 
 def add_ngrams(
-    model: TrainedModel, job: CategorizeJob, training: Examples, names: Tokens, suspicions: np.ndarray
+    model: TrainedModel, job: CategorizeJob, training: Examples, names: Tokens, weights: np.ndarray
 ) -> None:
-    """Suspect rows count less, and each category's name is one more row of it."""
+    """Rows count by their learned `weights`, and each category's name is one more row of it."""
     from pgmwn_fast.tasks.ngram_fitting import fit_ngrams  # scikit-learn would delay the first step
 
     rivals, own = job.objective.history.likeliest_categories(training.targets), np.arange(len(names))
     model.ngrams = fit_ngrams(
         training.tokens.followed_by(names),
         np.concatenate([training.targets, own]),
-        np.concatenate([expit(-logit(suspicions) - _TRUSTED_MARGIN), np.ones(len(own))]),
+        np.concatenate([weights, np.ones(len(own))]),
         np.concatenate([rivals, own[:, None].repeat(rivals.shape[1], axis=1)]),
         job.seed,
     )

@@ -72,7 +72,7 @@ def fit(inputs: Inputs, settings: Settings, checkpoint_folder: Path | None = Non
     model.classifier.encoder.accept_all_tokens()
     audit = audit_labels(model, job, parts["--data"], training_rows)
     if settings.recipe.ngram_weight:
-        add_ngrams(model, job, training, names, audit.suspicions[training_rows])
+        add_ngrams(model, job, training, names, audit.weights[training_rows])
     calibrate(model, parts["--valid"])
 
     on_test = _predict(model, "test", test, parts.get("--test"))

@@ -30,7 +30,9 @@ def users_folder(tmp_path, monkeypatch, encoder):
         write_csv(tmp_path / name, [("brand", "title", "category"), *rows])
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
 def test_python_examples(page):
     names = {}
     for block in blocks(page, "python"):
