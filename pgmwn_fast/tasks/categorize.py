@@ -63,7 +63,7 @@ def _weight_net(recipe: Recipe, width: int) -> nn.Module:
 def _model_optimizer(model: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
     words = model.encoder.word_table()
     layers = [parameter for parameter in model.encoder.parameters() if parameter is not words]
-    groups = [
+    groups: list[tuple[Sequence[Tensor], float]] = [
         (layers, recipe.encoder_rate),
         ([words], recipe.word_rate),
         (list(model.head.parameters()), recipe.head_rate),

@@ -1,5 +1,7 @@
+import itertools
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,3 +130,17 @@ def test_a_damaged_or_newer_model_is_named(name, content, message, trained, data
     (model / name).unlink() if content is None else (model / name).write_text(content)
     assert run(evaluate, "--model", model, "--data", data) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_model_of_format_1_predicts_as_when_it_was_saved(tmp_path):
+    """The folder is never made anew: a later format must still open it."""
+    saved, out = Path(__file__).parent / "format_1", tmp_path / "out.csv"
+    options = ["--model", saved / "model", "--data", saved / "predictions.csv", "--top-k", 2]
+    assert run(predict, *options, "--out", out) == 0
+    rows = read_csv(out)
+    assert len(rows) == 5
+    for row, rank in itertools.product(rows, ["", "_2"]):
+        assert row[f"predicted_category{rank}"] == row[f"input_predicted_category{rank}"]
+        assert float(row[f"confidence{rank}"]) == pytest.approx(
+            float(row[f"input_confidence{rank}"]), abs=2e-4
+        )
