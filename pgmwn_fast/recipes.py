@@ -1,9 +1,12 @@
 """The choices that make a method: two recipes, and the presets and switches that modify them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pgmwn_fast.errors import UserError
+
+AWP_GAMMA = 5e-5
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,19 @@ class Recipe:
     dropout: float = 0.0
     token_dropout: float = 0.15
     """The share of a training title's tokens that is left out, which also makes the step shorter."""
+    awp: float = 0.0
+    """The gamma of adversarial weight perturbation; 0 for none."""
+    awp_epsilon: float = 1e-2
+    dropout_samples: int = 0
+    """For multi-sample dropout before the head."""
+    label_smoothing: float = 0.0
+    """The share of the target that the other labels divide among them."""
+    ema: float = 0.0
+    """The decay of an exponential moving average of the weights, which is then the model; 0 for none."""
+    swa: Literal["constant", "cyclical"] | None = None
+    """The learning rate under stochastic weight averaging."""
+    average_best: Sequence[float] = (1.0,)
+    """The model is the mean of the best epochs with these weights, best first."""
     prior_shift: float = 0.25
     """Predictions come from the logits less this times the logarithm of the category's size."""
     ngram_weight: float = 4.0
@@ -111,6 +127,12 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "no-meta-gradient": {"meta_every": 0},
     "no-soft-labels": {"soft_labels": False},
     "no-ngrams": {"ngram_weight": 0.0},
+    "awp": {"awp": AWP_GAMMA},
+    "multi-dropout": {"dropout_samples": 5},
+    "label-smoothing": {"label_smoothing": 0.1},
+    "ema": {"ema": 0.99},
+    "swa": {"swa": "cyclical"},
+    "average-best": {"average_best": (1.0, 1.0)},
 }
 
 

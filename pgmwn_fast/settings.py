@@ -43,6 +43,11 @@ class Settings:
             "--max-tokens": (self.max_tokens, 4, 512),
             "--seed": (self.seed, 0, 2**63 - 1),
             "--meta-every": (self.recipe.meta_every, 0, math.inf),
+            "--awp": (self.recipe.awp, 0, 1),
+            "--awp-epsilon": (self.recipe.awp_epsilon, 0, 1),
+            "--dropout-samples": (self.recipe.dropout_samples, 0, 64),
+            "--label-smoothing": (self.recipe.label_smoothing, 0, 0.5),
+            "--ema": (self.recipe.ema, 0, 0.99999),
             "--checkpoint-seconds": (self.checkpoint_seconds, 0, math.inf),
         }
         for option, (value, lowest, highest) in bounds.items():
@@ -52,6 +57,10 @@ class Settings:
                 raise UserError(f"{option} must be at most {highest}, not {value}")
         if not 0 < self.recipe.encoder_rate < math.inf:
             raise UserError(f"--learning-rate must be above 0, not {self.recipe.encoder_rate}")
+        if not all(0 < weight < math.inf for weight in self.recipe.average_best):
+            raise UserError(f"the weights of --average-best must be above 0, not {self.recipe.average_best}")
+        if self.recipe.ema and self.recipe.swa:
+            raise UserError("--ema and --swa each make the final weights: choose one")
         if self.tensorboard is not None and find_spec("tensorboard") is None:
             raise UserError("--tensorboard needs its package: pip install tensorboard")
 

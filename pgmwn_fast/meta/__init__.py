@@ -1,6 +1,7 @@
 """The meta step and the weight nets. Nothing here knows about text."""
 
 from pgmwn_fast.meta.features import ItemFeatures, describe_items
+from pgmwn_fast.meta.perturbation import WeightPerturbation
 from pgmwn_fast.meta.reweighter import Reweighter, StepResult
 from pgmwn_fast.meta.weight_nets import LossWeightNet, PaperWeightNet, PriorWeightNet, Weighting
 
@@ -11,6 +12,7 @@ __all__ = [
     "PriorWeightNet",
     "Reweighter",
     "StepResult",
+    "WeightPerturbation",
     "Weighting",
     "describe_items",
 ]

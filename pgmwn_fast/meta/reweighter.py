@@ -1,6 +1,6 @@
 """The meta step: Eq. 19-21 of PGMWN, which are also those of Meta-Weight-Net."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from pgmwn_fast.meta.direction import Direction, meta_direction
+from pgmwn_fast.meta.perturbation import WeightPerturbation
 from pgmwn_fast.meta.recorders import StockRecorder, record_own_tape
 from pgmwn_fast.meta.rules import Factored
 from pgmwn_fast.meta.sample_gradients import SampleGradients
@@ -26,6 +27,8 @@ class StepResult(NamedTuple):
     features: Any
     """What the weight net read."""
     meta_loss: Tensor | None
+    coefficients: Tensor
+    """[N, K]: what each loss term was multiplied by."""
 
 
 class Reweighter:
@@ -85,11 +88,19 @@ class Reweighter:
         self._one = torch.ones((), device=device, dtype=dtype)
         self._record = record_own_tape if getattr(model, "records_own_tape", False) else StockRecorder(tape)
 
-    def step(self, batch: Any, meta_batch: Any = None) -> StepResult:
-        """One update of the model. With a `meta_batch`, the weight net is updated first."""
+    def step(
+        self, batch: Any, meta_batch: Any = None, *, perturbation: WeightPerturbation | None = None
+    ) -> StepResult:
+        """One update of the model. With a `meta_batch`, the weight net is updated first.
+
+        With a `perturbation`, the update takes its gradient from a second pass at perturbed model weights, and its
+        sample weights from the first.
+        """
         if torch.is_autocast_enabled(self._device.type):
             raise ValueError("step() runs backward passes too: move the autocast block into loss_fn")
         result = self._plain_step(batch) if meta_batch is None else self._meta_step(batch, meta_batch)
+        if perturbation is not None:
+            self._perturbed_pass(batch, result.coefficients, perturbation)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return result
@@ -107,13 +118,23 @@ class Reweighter:
         return {name: part for name in names if (part := getattr(self, name)) is not None}
 
     def _plain_step(self, batch: Any) -> StepResult:
-        parameters = [parameter for group, _ in self._trained_groups() for parameter in group]
         losses, features = self._losses(batch)
         with torch.set_grad_enabled(self._priors_every_step):
             weighting = self._weigh(features, losses)
         if weighting.penalty is not None and self._priors_every_step:
             self._descend(weighting.penalty)
-        loss = (weighting.coefficients.detach() * losses).sum() / len(losses)
+        coefficients = weighting.coefficients.detach()
+        self._backward(losses, coefficients, [p for group, _ in self._trained_groups() for p in group])
+        return StepResult(losses.detach(), weighting.weights.detach(), features, None, coefficients)
+
+    def _perturbed_pass(self, batch: Any, coefficients: Tensor, perturbation: WeightPerturbation) -> None:
+        used = [p for p in self._parameters if p.grad is not None]
+        moved = {p: perturbation.overwrite(self._gradients[p], p) for p in used}
+        with _replaced(moved, list(self.model.buffers())):
+            self._backward(self._losses(batch, perturbation.loss_fn)[0], coefficients, used)
+
+    def _backward(self, losses: Tensor, coefficients: Tensor, parameters: Sequence[Tensor]) -> None:
+        loss = (coefficients * losses).sum() / len(losses)
         gradients = torch.autograd.grad(self.scaler.scale(loss), parameters, allow_unused=True)
         found = {
             p: gradient for p, gradient in zip(parameters, gradients, strict=True) if gradient is not None
@@ -122,7 +143,6 @@ class Reweighter:
             self._gradient_of(unused).zero_()
         torch._foreach_copy_([self._gradient_of(p) for p in found], list(found.values()))
         self._publish_gradients(set(found))
-        return StepResult(losses.detach(), weighting.weights.detach(), features, None)
 
     def _meta_step(self, batch: Any, meta_batch: Any) -> StepResult:
         groups = self._trained_groups()
@@ -153,7 +173,7 @@ class Reweighter:
             weighting = self._weigh(features, losses)
         self._weighted_grad(gradients, weighting, parameters)
         self._publish_gradients(gradients.parameters)
-        return StepResult(losses, weighting.weights, features, meta_loss)
+        return StepResult(losses, weighting.weights, features, meta_loss, weighting.coefficients)
 
     def _trained_groups(self) -> list[tuple[list[Tensor], Any]]:
         """The model's parameters that the optimizer updates, itself or through a flat buffer, with their rates."""
@@ -173,8 +193,8 @@ class Reweighter:
         rates = (rate.to(self._dtype) if isinstance(rate, Tensor) else rate for rate in rates)
         return list(zip(members.values(), rates, strict=True))
 
-    def _losses(self, batch: Any) -> tuple[Tensor, Any]:
-        output = self._loss_fn(self.model, batch)
+    def _losses(self, batch: Any, loss_fn: LossFunction | None = None) -> tuple[Tensor, Any]:
+        output = (loss_fn or self._loss_fn)(self.model, batch)
         losses = output[0] if isinstance(output, tuple) else output
         if losses.dim() not in (1, 2) or not losses.numel():
             raise ValueError(
@@ -253,12 +273,12 @@ def _fold_rates(direction: Direction, groups: Sequence[tuple[list[Tensor], Any]]
 
 
 @contextmanager
-def _replaced(values: dict[Tensor, Tensor], buffers: Sequence[Tensor]) -> Iterator[None]:
+def _replaced(values: Mapping[Any, Tensor], buffers: Sequence[Tensor]) -> Iterator[None]:
     """Runs the model at other weights, and keeps that pass out of its running statistics.
 
     Swapping storage, unlike swapping attributes, also reaches tied weights and parameters held by a closure.
     """
-    values = values | {buffer: buffer.clone() for buffer in buffers}
+    values = {**values, **{buffer: buffer.clone() for buffer in buffers}}
     originals = [tensor.data for tensor in values]
     try:
         for tensor, value in values.items():

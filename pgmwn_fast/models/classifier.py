@@ -7,11 +7,14 @@ from torch import Tensor, nn
 
 from pgmwn_fast.data.packing import Packer, TokenBatch
 from pgmwn_fast.data.tokens import Tokens
+from pgmwn_fast.meta.rows import RegularRows
 from pgmwn_fast.meta.tape import twice_differentiable
 from pgmwn_fast.models.encoder import Encoder
 from pgmwn_fast.models.heads import Head, Scores
+from pgmwn_fast.ops.dropout import draw_noise, dropped
 
 _INFERENCE_BATCH = {"cpu": 64, "cuda": 512}
+_SAMPLE_DROPOUT = 0.2
 
 
 class Classifier(nn.Module):
@@ -38,13 +41,21 @@ class Classifier(nn.Module):
         ):
             return self.encoder(batch)
 
-    def forward(self, titles: TokenBatch, live_names: TokenBatch | None = None) -> Scores:
-        """With `live_names`, the category names are encoded in this pass, and are trained through."""
+    def forward(
+        self, titles: TokenBatch, live_names: TokenBatch | None = None, dropout_samples: int = 0
+    ) -> Scores:
+        """With `live_names`, the category names are encoded in this pass, and are trained through.
+
+        With K `dropout_samples`, the head scores K differently thinned copies of the batch, one after another.
+        """
         items, names = self.embed(titles), self.head.names
+        if dropout_samples:
+            items = items.repeat(dropout_samples, 1)
+            items = dropped(items, draw_noise(items.shape, _SAMPLE_DROPOUT, items.device))
         if live_names is not None:
             with twice_differentiable():
                 names = self.embed(live_names)
-        return self.head(items, names)
+        return self.head(items, names, RegularRows(0, titles.samples, interleaved=True))
 
     def _batches(self, tokens: Tokens) -> Iterator[tuple[slice, TokenBatch]]:
         self.eval()

@@ -37,8 +37,8 @@ class Head(nn.Module, ABC):
         self.register_buffer("shift", torch.zeros(categories))
 
     @abstractmethod
-    def forward(self, items: Tensor, names: Tensor) -> Scores:
-        """`items` [N, D] and `names` [C, D] come from the encoder."""
+    def forward(self, items: Tensor, names: Tensor, rows: RegularRows) -> Scores:
+        """`items` [N, D] and `names` [C, D] come from the encoder. `rows` gives each item's sample."""
 
 
 class CosineHead(Head):
@@ -51,9 +51,9 @@ class CosineHead(Head):
         super().__init__(categories, width)
         self.offsets = nn.Parameter(torch.zeros(categories, width))
 
-    def forward(self, items: Tensor, names: Tensor) -> Scores:
+    def forward(self, items: Tensor, names: Tensor, rows: RegularRows) -> Scores:
         table = F.normalize(F.normalize(names) + self.offsets)
-        return Scores(tape.linear(F.normalize(items), table, None, RegularRows(0, len(items))), items, table)
+        return Scores(tape.linear(F.normalize(items), table, None, rows), items, table)
 
 
 class PaperHead(Head):
@@ -69,8 +69,7 @@ class PaperHead(Head):
             vectors = tape.linear(vectors, layer.weight, layer.bias, rows).relu()
         return vectors
 
-    def forward(self, items: Tensor, names: Tensor) -> Scores:
-        rows = RegularRows(0, len(items))
+    def forward(self, items: Tensor, names: Tensor, rows: RegularRows) -> Scores:
         scores = tape.linear(self._transform(items, rows), self._transform(names, None), None, rows)
         return Scores(scores, items, names)
 
@@ -82,8 +81,7 @@ class MlpHead(PaperHead):
         super().__init__(categories, width)
         self.last = xavier_linear(width, categories)
 
-    def forward(self, items: Tensor, names: Tensor) -> Scores:
-        rows = RegularRows(0, len(items))
+    def forward(self, items: Tensor, names: Tensor, rows: RegularRows) -> Scores:
         hidden = self._transform(items, rows)
         return Scores(tape.linear(hidden, self.last.weight, self.last.bias, rows), hidden, self.last.weight)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pgmwn_fast.data.packing import TokenBatch
 from pgmwn_fast.data.tokens import Tokens
-from pgmwn_fast.meta import PaperWeightNet, PriorWeightNet, Reweighter
+from pgmwn_fast.meta import PaperWeightNet, PriorWeightNet, Reweighter, WeightPerturbation
 from pgmwn_fast.meta.fixed_weights import SuperLossWeights, UniformWeights
 from pgmwn_fast.meta.weight_nets import xavier_linear
 from pgmwn_fast.models.classifier import Classifier
@@ -17,9 +17,13 @@ from pgmwn_fast.models.heads import MlpHead
 from pgmwn_fast.recipes import Recipe
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.objective import Batch, Objective
+from pgmwn_fast.training.averaging import SwaSchedule, WeightAverage
 from pgmwn_fast.training.loop import Job
 from pgmwn_fast.training.optimizers import flat_optimizer, rate_share, set_rate
 from pgmwn_fast.training.state import TrainingState
+
+_AWP_START = 0.1  # of the steps
+_SWA_CYCLES_PER_EPOCH = 4
 
 
 class Examples(NamedTuple):
@@ -116,6 +120,12 @@ class CategorizeJob(Job):
             scaler=torch.amp.GradScaler(device.type, enabled=model.precision == torch.float16),
         )
         modules = [model, weight_net, self.objective, self.reweighter.mean_square]
+        if recipe.ema or recipe.swa:
+            self.average = WeightAverage(optimizers[0])
+            modules.append(self.average)
+        self._perturbation = WeightPerturbation(
+            recipe.awp, recipe.awp_epsilon, self.objective.repeated_losses
+        )
         self.state = TrainingState(modules, optimizers, self.reweighter.scaler)
 
     def meta_rows(self, step: int) -> np.ndarray:
@@ -129,9 +139,19 @@ class CategorizeJob(Job):
             self._meta_pool = epoch, np.cumsum(meta_chances(targets, margins))
         return _draw(self._meta_pool[1], self.batch_size, generator)
 
+    def _swa(self, steps: int) -> SwaSchedule:
+        cycle = max(min(self.steps_per_epoch, steps // 2) // _SWA_CYCLES_PER_EPOCH, 1)
+        return SwaSchedule(steps, cycle, self.recipe.swa == "cyclical")
+
+    def share_in_average(self, step: int, steps: int) -> float:
+        return self._swa(steps).share_after(step) if self.recipe.swa else 1 - self.recipe.ema
+
     def prepare(self, step: int, steps: int) -> list[Tensor]:
+        share = rate_share(step, steps, self.recipe.warmup_share)
+        if self.recipe.swa and step >= (swa := self._swa(steps)).start:
+            share = rate_share(swa.start, steps, self.recipe.warmup_share) * swa.rate_factor(step)
         for optimizer in self.state.optimizers:
-            set_rate(optimizer, rate_share(step, steps, self.recipe.warmup_share))
+            set_rate(optimizer, share)
         if step % self.steps_per_epoch == 0:
             self.objective.history.start_epoch()
         drawn = [(self._examples, self.batch_rows(step))]
@@ -141,15 +161,19 @@ class CategorizeJob(Job):
         if self.recipe.token_dropout:
             titles[0] = titles[0].thinned(self.recipe.token_dropout, self.random("tokens", step))
         targets_and_rows = np.array([[examples.targets[rows], rows] for examples, rows in drawn])
-        return [torch.from_numpy(targets_and_rows), *(batch.grid for batch in self.pack(*titles))]
+        inputs = [torch.from_numpy(targets_and_rows), *(batch.grid for batch in self.pack(*titles))]
+        # The inputs' shapes choose the CUDA graph, so a step with AWP says so by one input more.
+        return [*inputs, torch.ones(1)] if self.recipe.awp and step >= _AWP_START * steps else inputs
 
     def batches(self, inputs: Sequence[Tensor]) -> list[Batch]:
         """The training batch, then the meta batch if the step has one."""
-        pairs = zip(inputs[0], inputs[1:], strict=True)
+        pairs = zip(inputs[0], inputs[1:], strict=False)
         return [Batch(TokenBatch(grid, self.batch_size), *target_and_rows) for target_and_rows, grid in pairs]
 
     def step(self, inputs: Sequence[Tensor]) -> Tensor:
-        result = self.reweighter.step(*self.batches(inputs))
+        batches = self.batches(inputs)
+        perturbation = self._perturbation if len(inputs) > 1 + len(batches) else None
+        result = self.reweighter.step(*batches, perturbation=perturbation)
         return (result.losses[:, 0] + 0 * result.weights).mean()  # a weight that is not finite shows here too
 
 

@@ -1,4 +1,4 @@
-"""The losses of item categorization."""
+"""The losses of a classifier over labels: categories, or degrees of relevance."""
 
 import math
 from typing import NamedTuple
@@ -36,51 +36,81 @@ class Objective(nn.Module):
     ) -> None:
         super().__init__()
         self._recipe, self._scale, self._live_names = recipe, head.scale, live_names
-        rows = int(class_counts.sum())
+        rows, labels = int(class_counts.sum()), len(class_counts)
         self.register_buffer("class_counts", class_counts.float())
         self.register_buffer("margins", ldam_margins(class_counts, head.max_margin * recipe.ldam).float())
         self.register_buffer("log_temperatures", torch.zeros(rows) if recipe.data_parameters else None)
-        self.history = RowHistory(rows, len(class_counts))
+        self.history = RowHistory(rows, labels)
+        # MetaSoul spreads it over the other labels. The fused loss, like torch, spreads it over all.
+        self._smoothing = recipe.label_smoothing * labels / max(labels - 1, 1)
+        self._temperatures: Tensor | None = None
+        self._soft_labels: Tensor | None = None
 
     def _base_losses(self, scores: Tensor, target: Tensor) -> Tensor:
-        return weighted_ldam_loss(scores, target, self.margins, scale=self._scale, reduction="none")
+        """`scores` is [K * N, C], for K dropout samples. Their losses are averaged."""
+        samples = len(scores) // len(target)
+        losses = weighted_ldam_loss(
+            scores,
+            target.repeat(samples),
+            self.margins,
+            scale=self._scale,
+            label_smoothing=self._smoothing,
+            reduction="none",
+        )
+        return losses.view(samples, -1).mean(0)
+
+    def _forward(self, model: Classifier, batch: Batch) -> Scores:
+        return model(batch.titles, self._live_names, self._recipe.dropout_samples)
 
     def meta_losses(self, model: Classifier, batch: Batch) -> Tensor:
-        return self._base_losses(model(batch.titles, self._live_names).scores, batch.target)
+        return self._base_losses(self._forward(model, batch).scores, batch.target)
 
     def training_losses(self, model: Classifier, batch: Batch) -> tuple[Tensor, ItemFeatures]:
         """[N], or with soft labels [N, 2]: the loss on the given label, and on the model's own."""
-        output = model(batch.titles, self._live_names)
-        losses = self._base_losses(self._tempered(output.scores, batch), batch.target)
-        logits = self._scale * output.scores
-        with torch.no_grad():
-            was_seen = self.history.visits[batch.rows] > 0
-            margins, probabilities = self.history.visit(
-                batch.rows, batch.target, label_margins(logits, batch.target), logits.softmax(1)
-            )
-        features = self.describe(output, batch.target, margins)
-        if not self._recipe.soft_labels:
-            return losses, features
-        # Both sides discount large categories, or the model's own labels would drain the small ones.
-        soft_labels = F.normalize(probabilities.square() / self.class_counts, p=1)
-        soft_losses = F.cross_entropy(logits - 0.5 * self.class_counts.log(), soft_labels, reduction="none")
-        return torch.stack([losses, soft_losses], dim=1), features._replace(has_soft_label=was_seen)
+        output = self._forward(model, batch)
+        scores = output.scores.detach().unflatten(0, (-1, len(batch.target))).mean(0)
+        was_seen, logits = self.history.visits[batch.rows] > 0, self._scale * scores
+        margins, probabilities = self.history.visit(
+            batch.rows, batch.target, label_margins(logits, batch.target), logits.softmax(1)
+        )
+        features = self.describe(output._replace(scores=scores), batch.target, margins)
+        self._temperatures = self._step_temperatures(scores, batch)
+        if self._recipe.soft_labels:
+            # Both they and their loss discount large categories, or they would drain the small ones.
+            self._soft_labels = F.normalize(probabilities.square() / self.class_counts, p=1)
+            features = features._replace(has_soft_label=was_seen)
+        return self._terms(output.scores, batch.target), features
 
-    def _tempered(self, scores: Tensor, batch: Batch) -> Tensor:
-        """Data parameters (Saxena et al. 2019): divides by each row's temperature, which then takes an SGD step."""
+    def repeated_losses(self, model: Classifier, batch: Batch) -> Tensor:
+        """For the batch that `training_losses` saw last, with the same soft labels, and no second visit."""
+        return self._terms(self._forward(model, batch).scores, batch.target)
+
+    def _terms(self, scores: Tensor, target: Tensor) -> Tensor:
+        by_sample = scores.unflatten(0, (-1, len(target)))  # [K, N, C]
+        tempered = scores if self._temperatures is None else (by_sample / self._temperatures).flatten(0, 1)
+        losses = self._base_losses(tempered, target)
+        if self._soft_labels is None:
+            return losses
+        logarithms = (self._scale * by_sample - 0.5 * self.class_counts.log()).log_softmax(2)
+        return torch.stack([losses, -(self._soft_labels * logarithms).sum(2).mean(0)], dim=1)
+
+    def _step_temperatures(self, scores: Tensor, batch: Batch) -> Tensor | None:
+        """Data parameters (Saxena et al. 2019): each row's temperature [N, 1], which then takes an SGD step."""
         if self.log_temperatures is None:
-            return scores
+            return None
         logarithms = self.log_temperatures[batch.rows].requires_grad_()
         temperatures = logarithms.exp()[:, None]
         (slopes,) = torch.autograd.grad(
-            self._base_losses(scores.detach() / temperatures, batch.target).sum(), logarithms
+            self._base_losses(scores / temperatures, batch.target).sum(), logarithms
         )
         stepped = logarithms.detach() - _TEMPERATURE_RATE * slopes
         self.log_temperatures[batch.rows] = stepped.clamp(-_LOG_TEMPERATURE_LIMIT, _LOG_TEMPERATURE_LIMIT)
-        return scores / temperatures.detach()
+        return temperatures.detach()
 
     def describe(self, output: Scores, target: Tensor, mean_margins: Tensor) -> ItemFeatures:
         distance = self.history.distances(mean_margins, target) if self._recipe.use_history else None
         if self._recipe.weighting == "superloss":
             distance = self._base_losses(output.scores.detach(), target)
-        return describe_items(output.items, output.categories, target, self.class_counts, distance)
+        return describe_items(
+            output.items[: len(target)], output.categories, target, self.class_counts, distance
+        )

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from pgmwn_fast.settings import Settings
+from pgmwn_fast.training.averaging import mixed_state
 from pgmwn_fast.training.checkpoints import Checkpoints
 from pgmwn_fast.training.curves import Curves
 from pgmwn_fast.training.loop import Job, Loop
@@ -40,8 +41,12 @@ class Stage:
         self._job, self._steps, self._settings = job, steps, settings
         self._checkpoints, self._validation = checkpoints, validation
         self._epochs: list[dict[str, Any]] = []
-        self._best = 0
-        self._best_modules: list[dict[str, Any]] | None = None
+        self._kept: dict[int, list[dict[str, Any]]] = {}
+        """The modules' states after the best epochs, by the epoch's index, best first."""
+
+    @property
+    def _best(self) -> int:
+        return next(iter(self._kept), 0)
 
     def run(self) -> dict[str, Any]:
         """Goes on from the stage's checkpoint, if any. Leaves the job's modules as after the epoch that is kept."""
@@ -61,9 +66,9 @@ class Stage:
         del saved
         with loop, held_signals(enabled=checkpoints is not None) as signals:
             self._train(loop, signals)
-        if self._best < len(self._epochs) - 1:
-            assert self._best_modules is not None
-            job.state.load_modules(self._best_modules)
+        best, *_ = states = list(self._kept.values())
+        model = mixed_state([modules[0] for modules in states], self._settings.recipe.average_best)
+        job.state.load_modules([model, *best[1:]])
         summary = {
             "train_steps": job.state.step,
             "train_seconds": loop.seconds,
@@ -99,36 +104,47 @@ class Stage:
                     return
 
     def _end_epoch(self, loop: Loop, curves: Curves) -> None:
-        state, loss, scores = self._job.state, loop.take_mean_loss(), self._validation.score()
-        self._epochs.append({"step": state.step, "loss": loss, "valid": scores})
+        state, average = self._job.state, self._job.average
+        with nullcontext() if average is None else average.applied():
+            loss, scores = loop.take_mean_loss(), self._validation.score()
+            self._epochs.append({"step": state.step, "loss": loss, "valid": scores})
+            self._keep_if_among_best()
         curves.add(
             state.step, {"loss": loss} | {f"valid/{name}": value for name, value in (scores or {}).items()}
         )
         if scores is not None:
             loop.progress.set_postfix(epoch=len(self._epochs), valid_macro_f1=f"{scores['macro_f1']:.3f}")
-        if scores is None or not self._validation.chooses_epoch:
-            self._best = len(self._epochs) - 1
-        elif scores["macro_f1"] >= self._epochs[self._best]["valid"]["macro_f1"]:
-            self._best, self._best_modules = len(self._epochs) - 1, deepcopy(state.module_states())
+
+    def _keep_if_among_best(self) -> None:
+        def merit(epoch: int) -> tuple[float, int]:
+            return self._epochs[epoch]["valid"]["macro_f1"] if self._validation.chooses_epoch else 0.0, epoch
+
+        ranked = sorted([*self._kept, len(self._epochs) - 1], key=merit, reverse=True)
+        best = ranked[: len(self._settings.recipe.average_best)]
+        self._kept = {
+            epoch: self._kept.get(epoch) or deepcopy(self._job.state.module_states()) for epoch in best
+        }
 
     def _save(self, loop: Loop) -> None:
         assert self._checkpoints is not None
         state = self._job.state
-        is_best_now = bool(self._epochs) and self._epochs[self._best]["step"] == state.step
+        current = state.step if self._job.average is None else None  # not the same weights twice
         saved = {
             "state": state.state_dict(),
             "loop": loop.state_dict(),
             "epochs": self._epochs,
-            "best": self._best,
-            "best_modules": None if is_best_now else self._best_modules,  # not the same weights twice
+            "kept": {
+                epoch: None if self._epochs[epoch]["step"] == current else modules
+                for epoch, modules in self._kept.items()
+            },
         }
         self._checkpoints.save(self._job.name, saved)
 
     def _resumed_loop(self, saved: dict[str, Any]) -> Loop:
         job = self._job
         job.state.load_state_dict(saved["state"])
-        self._epochs, self._best = saved["epochs"], saved["best"]
-        self._best_modules = saved["best_modules"] or saved["state"]["modules"]
+        self._epochs = saved["epochs"]
+        self._kept = {epoch: modules or saved["state"]["modules"] for epoch, modules in saved["kept"].items()}
         logger.info("Resuming %s at step %d of %d.", job.name, job.state.step, self._steps)
         loop = Loop(job, self._steps, self._settings.show_progress)
         loop.load_state_dict(saved["loop"])

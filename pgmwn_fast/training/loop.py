@@ -14,6 +14,7 @@ from tqdm import tqdm
 from pgmwn_fast.data.packing import Packer, TokenBatch, to_common_size
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.training.averaging import WeightAverage
 from pgmwn_fast.training.graphs import StepRunner
 from pgmwn_fast.training.hardware import seed_generator
 from pgmwn_fast.training.state import TrainingState
@@ -27,6 +28,8 @@ class Job(ABC):
 
     name: str
     state: TrainingState
+    average: WeightAverage | None = None
+    """If set, it is this that gets scored and kept."""
 
     def __init__(
         self, rows: int, batch_size: int, seed: int, device: torch.device, packer: Packer, use_graphs: bool
@@ -60,6 +63,10 @@ class Job(ABC):
     @abstractmethod
     def step(self, inputs: Sequence[Tensor]) -> Tensor:
         """The device's part. It returns the loss, has static shapes and reads nothing back."""
+
+    def share_in_average(self, step: int, steps: int) -> float:
+        """Of the weights after `step`."""
+        return 0.0
 
 
 class Loop:
@@ -101,6 +108,8 @@ class Loop:
         for step in range(state.step, end):
             seed_generator(job.device, int(job.random("dropout", step).integers(2**63)))
             self._loss_sum += self.runner(job.prepare(step, self.steps))
+            if job.average is not None:
+                job.average.update(job.share_in_average(step, self.steps))
             self._summed_steps += 1
             state.step = step + 1
             is_last = state.step == end or pause()

@@ -88,6 +88,8 @@ def interrupt(monkeypatch, *arguments, step=6):
         (["--method", "crt"], 16),
         (["--method", "dp"], 13),
         (["--recipe", "paper"], 13),
+        (["--amp", "--awp", "--dropout-samples", 2, "--label-smoothing", 0.1, "--ema", 0.9], 13),
+        (["--swa", "cyclical", "--average-best", 2, 1], 13),
     ],
 )
 def test_a_run_stopped_again_and_again_ends_with_the_same_bits(method, steps, options, tmp_path, monkeypatch):
@@ -124,7 +126,7 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_bits(method, steps, op
         (loop.StepRunner, "__call__", 1),
         (loop.StepRunner, "__call__", 9),
         (checkpoints, "flush_to_disk", 7),
-        (fitting, "fit_decision", 1),
+        (fitting, "calibrate", 1),
         (outputs.shutil, "copy", 1),
     ],
 )
@@ -167,7 +169,7 @@ def test_a_killed_process_can_be_resumed(name, options, unbroken, tmp_path, caps
 def test_a_full_disk_keeps_the_last_checkpoint(options, unbroken, tmp_path, monkeypatch, capsys):
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    for owner, name, count in [(loop.StepRunner, "__call__", 7), (fitting, "fit_decision", 1)]:
+    for owner, name, count in [(loop.StepRunner, "__call__", 7), (fitting, "calibrate", 1)]:
         try:
             with monkeypatch.context() as patch:
                 before_call(

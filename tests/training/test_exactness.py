@@ -66,7 +66,7 @@ def check_steps(recipe, device, meta_term_alone=False, **options):
         assert relative_error(*(flat(r.model.parameters()) - before for r in both)) < 1e-9
 
 
-@pytest.mark.parametrize("method", ["pgmwn-ldam", "pgmwn-ce"])
+@pytest.mark.parametrize("method", ["pgmwn-ldam", "pgmwn-ce", "pgmwn-ldam:multi-dropout:label-smoothing"])
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_step_equals_second_order_autograd(recipe, method, each_device):
     check_steps(recipe, each_device, method=method)

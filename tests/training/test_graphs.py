@@ -71,9 +71,15 @@ def with_graphs(each_device, monkeypatch):
     return switch_on
 
 
-@pytest.mark.parametrize("recipe", ["default", "paper"])
-def test_replay_equals_eager_over_50_steps_with_dropout_and_a_changing_rate(recipe, each_device, with_graphs):
+@pytest.mark.parametrize(
+    ("recipe", "switches"),
+    [("default", ""), ("paper", ""), ("default", ":awp:multi-dropout:label-smoothing:swa")],
+)
+def test_replay_equals_eager_over_50_steps_with_dropout_and_a_changing_rate(
+    recipe, switches, each_device, with_graphs
+):
     options = {
+        "method": "pgmwn-ldam" + switches,
         "device": each_device,
         "dtype": torch.float64,
         "dropout": 0.1,
