@@ -32,6 +32,21 @@ def plain_step(optimizer, losses):
     optimizer.step()
 
 
+def awp_step(model, optimizer, loss_fn, batch, gamma=5e-5, epsilon=1e-2):
+    """Adversarial weight perturbation: a pass, a second one at perturbed weights, and the update."""
+    optimizer.zero_grad()
+    loss_fn(model, batch).mean().backward()
+    originals = {weights: weights.data for weights in model.parameters()}
+    for weights, original in originals.items():
+        bound = epsilon * original.abs()
+        move = weights.grad.mul_(gamma * original.norm() / (weights.grad.norm() + 1e-12))
+        weights.data, weights.grad = move.clamp_(-bound, bound).add_(original), None
+    loss_fn(model, batch).mean().backward()
+    for weights, original in originals.items():
+        weights.data = original
+    optimizer.step()
+
+
 def finite_difference_step(model, optimizer, loss_fn, weight_net, weight_optimizer, batch, meta_batch):
     """The approximate step of DARTS, as Betty takes it: the real step, a meta pass, then two forward passes."""
     losses, parameters = loss_fn(model, batch), list(model.parameters())

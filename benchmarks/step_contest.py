@@ -13,6 +13,7 @@ import pytest
 import torch
 import transformers
 
+from pgmwn_fast.data.tokens import ID_MASK, MARK_SHIFT
 from pgmwn_fast.meta import LossWeightNet
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import HEADS
@@ -31,18 +32,18 @@ _ENDLESS = 10**6
 
 
 class Contest:
-    def __init__(self, shape, device, recipe, amp=True, batch_size=32, workload=None):
+    def __init__(self, shape, device, recipe, amp=True, batch_size=32, workload=None, **config):
         source, self.examples, self.names = workload or titles()
         self.device, self.precision = device, mixed_precision(device) if amp else None
         self.case = f"{shape}, {source}, {str(self.precision or torch.float32).removeprefix('torch.')}"
         torch.manual_seed(0)
-        config = bert_config(shape, recipe.dropout, num_labels=len(self.names))
+        config = bert_config(shape, recipe.dropout, num_labels=len(self.names), **config)
         self.stock = transformers.BertForSequenceClassification(config).to(device)
         self.optimizer = torch.optim.AdamW(self.stock.parameters(), lr=recipe.encoder_rate, fused=True)
         self.loss_fn = partial(classifier_losses, precision=self.precision)
 
         encoder = wrap_encoder(copy.deepcopy(self.stock.bert), recipe.pooling)
-        encoder.train_only_tokens(np.concatenate([self.examples.tokens.ids, self.names.ids]))
+        encoder.train_only_tokens(np.concatenate([self.examples.tokens.ids, self.names.ids]) & ID_MASK)
         self.model = Classifier(encoder, HEADS[recipe.head](len(self.names), encoder.width)).to(device)
         self.model.precision = self.precision
         self.settings = Settings(replace(recipe, token_dropout=0.0), batch_size=batch_size)
@@ -58,9 +59,13 @@ class Contest:
     @torch.no_grad()
     def _check_embeddings(self):
         ids, mask, _ = self.batch(np.arange(8))
-        states = self.stock.eval().bert(ids, attention_mask=mask).last_hidden_state
-        is_mean = self.model.encoder.pooling == "mean"
-        expected = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True) if is_mean else states[:, 0]
+        segments = torch.zeros_like(ids)
+        marks = self.examples.tokens.select(np.arange(8)).flatten()[0] >> MARK_SHIFT
+        segments[mask == 1] = torch.from_numpy(marks % 2).to(segments)
+        states = self.stock.eval().bert(ids, attention_mask=mask, token_type_ids=segments).last_hidden_state
+        pooled = (mask * (1 - segments))[..., None]
+        is_first = self.model.encoder.pooling == "first"
+        expected = states[:, 0] if is_first else (states * pooled).sum(1) / pooled.sum(1)
         ((_, found),) = self.model.infer(self.examples.tokens.select(np.arange(8)))
         assert (found.items - expected).norm() < 0.03 * expected.norm()
         self.stock.train()

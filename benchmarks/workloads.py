@@ -10,8 +10,9 @@ import transformers
 
 from pgmwn_fast.data.catalogue import category_indices, category_names, read_catalogue
 from pgmwn_fast.data.demo import demo_catalogue
-from pgmwn_fast.data.tokens import Tokens, tokenize
-from pgmwn_fast.settings import DEFAULT_ENCODER
+from pgmwn_fast.data.reading import Reading
+from pgmwn_fast.data.tokens import ID_MASK, Tokens, tokenize
+from pgmwn_fast.settings import DEFAULT_ENCODER, MULTILINGUAL_ENCODER
 from pgmwn_fast.tasks.categorize import Examples
 
 DATA = Path(
@@ -23,6 +24,12 @@ SHAPES = {
     "MiniLM-L6": {
         "hidden_size": 384,
         "num_hidden_layers": 6,
+        "num_attention_heads": 12,
+        "intermediate_size": 1536,
+    },
+    "MiniLM-L12": {
+        "hidden_size": 384,
+        "num_hidden_layers": 12,
         "num_attention_heads": 12,
         "intermediate_size": 1536,
     },
@@ -60,6 +67,20 @@ def titles():
     return source, examples, tokenize(tokenizer, names, 64)
 
 
+def pairs():
+    """As `titles`, for query-product pairs under the multilingual tokenizer, and the size of its vocabulary."""
+    if not (path := DATA.parent.parent / "esci/train.csv").exists():
+        return generated_titles(categories=4), 250_002
+    catalogue, tokenizer = (
+        read_catalogue(path, Reading(has_queries=True)),
+        transformers.AutoTokenizer.from_pretrained(MULTILINGUAL_ENCODER),
+    )
+    names = category_names(catalogue.labels)
+    tokens = tokenize(tokenizer, catalogue.titles, 128, catalogue.queries)
+    examples = Examples(tokens, category_indices(catalogue.labels, names))
+    return ("real pairs", examples, tokenize(tokenizer, names, 128)), len(tokenizer)
+
+
 def generated_titles(categories=228, tokens=None, rows=13_000):
     """Of `tokens` tokens each, or like real titles: 21 on average, and about 45 for the longest of 32."""
     generator = np.random.default_rng(0)
@@ -80,7 +101,7 @@ def padded_batch(examples, rows, device):
     tokens = examples.tokens.select(rows)
     mask = np.arange(tokens.lengths.max()) < tokens.lengths[:, None]
     ids = np.zeros(mask.shape, dtype=np.int64)
-    ids[mask] = tokens.flatten()[0]
+    ids[mask] = tokens.flatten()[0] & ID_MASK
     return [
         torch.from_numpy(array).to(device) for array in (ids, mask.astype(np.int64), examples.targets[rows])
     ]

@@ -25,8 +25,8 @@ from pgmwn_fast.report.outputs import output_file, output_folder
 from pgmwn_fast.report.page import write_report
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks import fitting
+from pgmwn_fast.tasks.ensemble import open_model
 from pgmwn_fast.tasks.run import Run
-from pgmwn_fast.tasks.serving import open_model
 from pgmwn_fast.training_options import settings_from
 
 _FILE = "categorizer.json"
@@ -60,7 +60,7 @@ class Categorizer(ClassifierMixin, BaseEstimator):
         max_steps: int | None = None,
         batch_size: int = Settings.batch_size,
         learning_rate: float | None = None,
-        max_tokens: int = Settings.max_tokens,
+        max_tokens: int | None = None,
         meta_every: int | None = None,
         simcse_steps: int | None = None,
         amp: bool = False,
@@ -179,6 +179,8 @@ class Categorizer(ClassifierMixin, BaseEstimator):
             own = json.loads(path.read_bytes()) if path.exists() else {"parameters": {}, "categories": None}
             loaded = cls(**own["parameters"] | {"device": device})
             loaded._model = open_model(Path(folder), device, loaded.amp)
+            if loaded._model.card.reading.has_queries:
+                raise UserError(f"{folder} is a model of --task relevance: use the predict command")
             categories = list(loaded._model.card.categories)
             if own["categories"] == categories:  # else a later run has replaced the model that it describes
                 loaded.classes_, loaded._class_of = (

@@ -27,6 +27,7 @@ class Parser(argparse.ArgumentParser):
             metavar="NAME",
             help=f"the columns to read and join (default: {default})",
         )
+        self.add_argument("--query-column", metavar="NAME", help=f"for relevance (default: {default})")
         if with_label:
             self.add_argument(
                 "--label-column", metavar="NAME", help=f"the category column (default: {default})"
@@ -37,17 +38,12 @@ class Parser(argparse.ArgumentParser):
             "--encoding", metavar="NAME", help="of text files, such as cp1252 (default: detected)"
         )
         self.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the one with the columns)")
+        products_help = "the products' text, for files that have only their ids, as ESCI's do"
+        self.add_argument("--products", type=Path, metavar="FILE", help=products_help)
 
     def add_hardware(self) -> None:
         self.add_argument("--amp", action="store_true", help="mixed precision, where the hardware has it")
         self.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda if there is a GPU")
-
-    def add_model_and_data(self) -> None:
-        self.add_argument(
-            "--model", type=Path, required=True, metavar="DIR", help="the --out folder of a run"
-        )
-        self.add_argument("--data", type=Path, required=True, metavar="FILE", help=FORMATS)
-        self.add_file_options()
 
 
 def run_command(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pgmwn_fast.command_line import FORMATS, Parser
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.recipes import TASKS
 
 if TYPE_CHECKING:
     from pgmwn_fast.data.splitting import Inputs
@@ -16,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 def add_data_options(parser: Parser) -> None:
     add = parser.add_argument
+    task_help = "a category for each title, or a label for each query-product pair (default: %(default)s)"
+    add("--task", choices=TASKS, default=TASKS[0], help=task_help)
     add(
         "--data",
         type=Path,
@@ -46,18 +49,21 @@ def add_data_options(parser: Parser) -> None:
 
 def read_inputs(arguments: argparse.Namespace) -> "Inputs":
     from pgmwn_fast.data.catalogue import category_names, read_catalogue
-    from pgmwn_fast.data.demo import demo_catalogue
+    from pgmwn_fast.data.demo import demo_catalogue, demo_pairs
     from pgmwn_fast.data.descriptions import check_descriptions, read_descriptions
     from pgmwn_fast.data.formats.source import FileOptions
     from pgmwn_fast.data.reading import Reading
     from pgmwn_fast.data.splitting import Inputs
 
     others = [arguments.valid, arguments.test, arguments.meta_data]
+    has_queries = arguments.task == "relevance"
+    if arguments.query_column and not has_queries:
+        raise UserError("--query-column needs --task relevance")
     if arguments.data is None:
         if any(others):
             raise UserError("--valid, --test and --meta-data need --data")
         logger.info("No --data was given: using a synthetic catalogue with a long tail and wrong labels.")
-        return Inputs(demo_catalogue())
+        return Inputs(demo_pairs() if has_queries else demo_catalogue())
     reading = Reading(
         text_columns=tuple(arguments.text_column or ()),
         label_column=arguments.label_column,
@@ -66,11 +72,17 @@ def read_inputs(arguments: argparse.Namespace) -> "Inputs":
         category_separator=arguments.category_separator,
         ignored_labels=tuple(arguments.ignore_label or ()),
         descriptions=read_descriptions(arguments.categories) if arguments.categories else {},
+        has_queries=has_queries,
+        query_column=arguments.query_column,
     )
-    options = FileOptions(arguments.encoding, arguments.sheet)
+    options = FileOptions(arguments.encoding, arguments.sheet, arguments.products)
     data = read_catalogue(arguments.data, reading, options)
     categories = category_names(data.labels)
     if arguments.categories:
         check_descriptions(reading.descriptions, categories)
     reading = data.reading.for_other_file()
-    return Inputs(data, *(path and read_catalogue(path, reading, options, categories) for path in others))
+    parts = zip(others, ("valid", "test", "train"), strict=True)
+    return Inputs(
+        data,
+        *(path and read_catalogue(path, reading, options, categories).part(name) for path, name in parts),
+    )

@@ -1,4 +1,4 @@
-"""Score a saved model on labelled titles, and print the metrics as JSON."""
+"""Score saved models on labelled titles or pairs, and print the metrics as JSON."""
 
 import argparse
 import json
@@ -6,26 +6,29 @@ import sys
 from collections.abc import Sequence
 
 from pgmwn_fast.command_line import Parser, run_command
+from pgmwn_fast.model_options import add_model_options, open_models
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     from pgmwn_fast.data.catalogue import read_catalogue
     from pgmwn_fast.data.formats.source import FileOptions
-    from pgmwn_fast.tasks.scoring import score, to_examples
-    from pgmwn_fast.tasks.serving import open_model
+    from pgmwn_fast.tasks.scoring import label_indices, score_catalogue
 
-    model = open_model(arguments.model, arguments.device, arguments.amp)
-    reading = model.card.reading.for_other_file(arguments.text_column, arguments.label_column)
-    options = FileOptions(arguments.encoding, arguments.sheet)
-    data = read_catalogue(arguments.data, reading, options, model.card.categories)
-    print(json.dumps(score(model, to_examples(model, data, "--data")), indent=2))
+    models, gains = open_models(arguments)
+    card = models.card
+    reading = card.reading.for_other_file(
+        arguments.text_column, arguments.label_column, arguments.query_column
+    )
+    options = FileOptions(arguments.encoding, arguments.sheet, arguments.products)
+    data = read_catalogue(arguments.data, reading, options, card.categories).part("test")
+    metrics, _ = score_catalogue(models, data, label_indices(data, card.categories, "--data"), gains)
+    print(json.dumps(metrics, indent=2))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser("evaluate", __doc__)
-    parser.add_model_and_data()
+    add_model_options(parser)
     parser.add_columns("as in training", with_label=True)
-    parser.add_hardware()
     return run_command(parser, _evaluate, argv)
 
 

@@ -13,8 +13,8 @@ AWP_GAMMA = 5e-5
 class Recipe:
     """The defaults are the default recipe."""
 
-    pooling: Literal["mean", "first"] = "mean"
-    head: Literal["cosine", "paper", "mlp"] = "cosine"
+    pooling: Literal["mean", "first", "query"] = "mean"
+    head: Literal["cosine", "paper", "mlp", "linear", "pair"] = "cosine"
     live_categories: bool = False
     """Encode the category names in every pass, and train through them."""
     ldam: bool = True
@@ -62,6 +62,7 @@ class Recipe:
     """Predictions come from the logits less this times the logarithm of the category's size."""
     ngram_weight: float = 4.0
     """What the scores of the n-gram model are multiplied by before they join the logits; 0 for no such model."""
+    max_tokens: int = 64
     epochs: int = 3
     min_steps: int = 200
     """A small file gets more epochs, up to `max_epochs`, to reach this many steps."""
@@ -96,6 +97,37 @@ RECIPES = {
         max_epochs=40,
     ),
 }
+
+_PAIRS = Recipe(
+    pooling="query",
+    head="pair",
+    encoder_rate=5e-5,
+    word_rate=5e-5,
+    token_dropout=0.0,
+    ngram_weight=0.0,
+    max_tokens=128,
+)
+_RELEVANCE_RECIPES = {
+    "default": _PAIRS,
+    "paper": replace(
+        _PAIRS,
+        pooling="first",
+        head="linear",
+        ldam=False,
+        weighting="uniform",
+        soft_labels=False,
+        meta_every=0,
+        encoder_rate=5e-6,
+        word_rate=5e-6,
+        head_rate=5e-6,
+        dropout=0.1,
+        awp=AWP_GAMMA,
+        average_best=(1.0, 1.0),
+        prior_shift=0.0,
+        epochs=6,
+    ),
+}
+TASKS = ("categorize", "relevance")
 
 _BASELINE = {"soft_labels": False, "ngram_weight": 0.0, "simcse_epochs": 0, "priors": False}
 _PLAIN = _BASELINE | {
@@ -136,7 +168,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
 }
 
 
-def choose_recipe(recipe: str = "default", method: str = DEFAULT_METHOD) -> Recipe:
+def choose_recipe(recipe: str = "default", method: str = DEFAULT_METHOD, task: str = TASKS[0]) -> Recipe:
     """`method` is a preset, then any switches after colons, as in "pgmwn-ce:no-priors"."""
     preset, *switches = method.split(":")
     changes: dict[str, Any] = {}
@@ -144,4 +176,7 @@ def choose_recipe(recipe: str = "default", method: str = DEFAULT_METHOD) -> Reci
         if name not in known:
             raise UserError(f"{name!r} in the method {method!r} is not one of {', '.join(known)}")
         changes |= known[name]
+    if task == "relevance":
+        changes.pop("head", None)  # the three layers belong to PGMWN's baselines
+        return replace(_RELEVANCE_RECIPES[recipe], **changes)
     return replace(RECIPES[recipe], **changes)

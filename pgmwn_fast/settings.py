@@ -22,8 +22,8 @@ class Settings:
     simcse_steps: int | None = None
     """None leaves it to the recipe."""
     batch_size: int = 32
-    max_tokens: int = 64
-    """Longer texts are cut."""
+    max_tokens: int | None = None
+    """None leaves it to the recipe."""
     seed: int = 0
     amp: bool = False
     device: str | None = None
@@ -40,7 +40,7 @@ class Settings:
             "--max-steps": (self.max_steps, 1, math.inf),
             "--simcse-steps": (self.simcse_steps, 0, math.inf),
             "--batch-size": (self.batch_size, 2, math.inf),
-            "--max-tokens": (self.max_tokens, 4, 512),
+            "--max-tokens": (self.max_tokens, 8, 512),
             "--seed": (self.seed, 0, 2**63 - 1),
             "--meta-every": (self.recipe.meta_every, 0, math.inf),
             "--awp": (self.recipe.awp, 0, 1),

@@ -75,7 +75,14 @@ def _train(parser: Parser, argv: Sequence[str] | None, arguments: argparse.Names
             write_settings(staging / "settings.toml", options)
     for part in ("valid", "test"):
         if run.metrics[part] is not None:
-            print(f"{part}:", ", ".join(f"{name} {value:.3f}" for name, value in run.metrics[part].items()))
+            print(
+                f"{part}:",
+                ", ".join(
+                    f"{name} {value:.3f}"
+                    for name, value in run.metrics[part].items()
+                    if isinstance(value, float)
+                ),
+            )
     print(f"The model, metrics.json and label_audit.csv are in {folder.path}")
     print(f"Open {folder.path / 'report.html'} in a browser to see the results.")
 

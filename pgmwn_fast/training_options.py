@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 
 from pgmwn_fast.command_line import Parser
-from pgmwn_fast.recipes import AWP_GAMMA, METHODS, RECIPES, SWITCHES, choose_recipe
+from pgmwn_fast.recipes import AWP_GAMMA, METHODS, RECIPES, SWITCHES, TASKS, choose_recipe
 from pgmwn_fast.settings import Settings
 
 METHOD_HELP = f"one of {', '.join(METHODS)}; then any of {', '.join(f':{name}' for name in SWITCHES)}"
@@ -14,12 +14,17 @@ _TECHNIQUES = ("awp", "awp_epsilon", "dropout_samples", "label_smoothing", "ema"
 def add_training_options(parser: Parser) -> None:
     add, defaults = parser.add_argument, Settings()
     add("--encoder", metavar="NAME_OR_FOLDER", help="default: a MiniLM that reads the titles' language")
-    add("--recipe", choices=RECIPES, default="default", help="paper is PGMWN as printed")
+    add(
+        "--recipe",
+        choices=RECIPES,
+        default="default",
+        help="paper is PGMWN, or for relevance MetaSoul, as printed",
+    )
     add("--epochs", type=int, metavar="N", help=f"default: {defaults.recipe.epochs}, more for a small file")
     add("--max-steps", type=int, metavar="N", help="train for N steps, or --epochs if that is less")
     add("--batch-size", type=int, default=defaults.batch_size, metavar="N", help="default: %(default)s")
     add("--learning-rate", type=float, metavar="RATE", help="the encoder's; the others keep their ratio")
-    add("--max-tokens", type=int, default=defaults.max_tokens, metavar="N", help="default: %(default)s")
+    add("--max-tokens", type=int, metavar="N", help="longer texts are cut (default: 64, or 128 for pairs)")
     add("--meta-every", type=int, metavar="K", help=f"default: every {defaults.recipe.meta_every} steps")
     add("--simcse-steps", type=int, metavar="N", help="default: none, or an epoch with --recipe paper")
     awp_help = f"adversarial weight perturbation (GAMMA by default {AWP_GAMMA}; 0 turns it off)"
@@ -37,7 +42,7 @@ def add_training_options(parser: Parser) -> None:
 
 
 def settings_from(arguments: argparse.Namespace, method: str, seed: int) -> Settings:
-    recipe = choose_recipe(arguments.recipe, method)
+    recipe = choose_recipe(arguments.recipe, method, vars(arguments).get("task", TASKS[0]))
     recipe = replace(
         recipe, **{name: value for name in _TECHNIQUES if (value := vars(arguments).get(name)) is not None}
     )

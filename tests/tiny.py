@@ -7,7 +7,7 @@ import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from pgmwn_fast.data.catalogue import category_indices, category_names
-from pgmwn_fast.data.demo import demo_catalogue
+from pgmwn_fast.data.demo import demo_catalogue, demo_pairs
 from pgmwn_fast.data.tokens import tokenize
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import HEADS
@@ -32,7 +32,9 @@ def demo_tokenizer():
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), splitter
     tokenizer.post_processor = processors.TemplateProcessing(
-        single="[CLS] $A [SEP]", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
+        single="[CLS] $A [SEP]",
+        pair="[CLS] $A [SEP] $B:1 [SEP]:1",
+        special_tokens=[("[CLS]", 2), ("[SEP]", 3)],
     )
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, unk_token="[UNK]", pad_token="[PAD]"
@@ -77,11 +79,13 @@ def save_tiny_encoder(folder, family="bert"):
     return folder
 
 
-def demo_examples(rows):
+def demo_examples(rows, task="categorize"):
     """The examples and the tokenised category names."""
-    demo = demo_catalogue(rows)
+    demo = demo_catalogue(rows) if task == "categorize" else demo_pairs(rows)
     names = category_names(demo.labels)
-    examples = Examples(tokenize(TOKENIZER, demo.titles, 64), category_indices(demo.labels, names))
+    examples = Examples(
+        tokenize(TOKENIZER, demo.titles, 64, demo.queries), category_indices(demo.labels, names)
+    )
     return examples, tokenize(TOKENIZER, names, 64)
 
 
@@ -94,10 +98,11 @@ def tiny_job(
     rows=48,
     batch_size=16,
     method="pgmwn-ldam",
+    task="categorize",
     **changes,
 ):
-    settings = Settings(replace(choose_recipe(recipe, method), **changes), batch_size=batch_size)
-    examples, names = demo_examples(rows)
+    settings = Settings(replace(choose_recipe(recipe, method, task), **changes), batch_size=batch_size)
+    examples, names = demo_examples(rows, task)
     encoder = wrap_encoder(tiny_model(family), settings.recipe.pooling)
     model = Classifier(encoder, HEADS[settings.recipe.head](len(names), encoder.width)).to(device, dtype)
     model.precision = precision

@@ -1,6 +1,8 @@
-"""Labelled titles, from a file or from lists."""
+"""Labelled titles or query-product pairs, from a file or from lists."""
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, islice
 from pathlib import Path
@@ -8,13 +10,14 @@ from typing import Any
 
 from pgmwn_fast.data.cells import cell_text, join_text
 from pgmwn_fast.data.choice import describe_choice, describe_examples, warn_of_leaks
-from pgmwn_fast.data.columns import ID_NAMES
+from pgmwn_fast.data.columns import ID_NAMES, SPLIT_NAMES
 from pgmwn_fast.data.formats.source import DEFAULT_OPTIONS, FileOptions
 from pgmwn_fast.data.label_column import LabelColumn
 from pgmwn_fast.data.labels import category_indices, category_names, category_texts
 from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS
 from pgmwn_fast.data.reading import DEFAULT_READING, Reading
-from pgmwn_fast.data.table import open_table
+from pgmwn_fast.data.relevance import in_one_spelling
+from pgmwn_fast.data.texts import TextColumns, Texts
 from pgmwn_fast.errors import UserError
 
 __all__ = ["Catalogue", "catalogue_of", "category_indices", "category_names", "read_catalogue"]
@@ -22,6 +25,14 @@ __all__ = ["Catalogue", "catalogue_of", "category_indices", "category_names", "r
 # WooCommerce puts a comma between a product's categories, and a backslash before one inside a name.
 _WOOCOMMERCE_NAMES = ("visibility in catalog", "is featured", "sold individually")
 _CHUNK_ROWS = 1024
+_PARTS = {
+    "train": ("train", "training"),
+    "valid": ("valid", "validation", "val", "dev"),
+    "test": ("test", "testing"),
+}
+_OPTIONAL_COLUMNS = ("ids", "groups", "queries", "locales", "parts")
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,9 +49,30 @@ class Catalogue:
     reading: Reading = field(default_factory=Reading)
     groups: list[str] | None = None
     """The cells of `reading.group_column`."""
+    queries: list[str] | None = None
+    locales: list[str] | None = None
+    parts: list[str] | None = None
+    """From the `split` column of a file of pairs: "train", "valid" or "test"."""
 
     def __len__(self) -> int:
         return len(self.titles)
+
+    @property
+    def texts(self) -> Texts:
+        return Texts(self.titles, self.queries, self.locales)
+
+    def shown(self, row: int) -> str:
+        return f"{self.queries[row]} \u2192 {self.titles[row]}" if self.queries else self.titles[row]
+
+    def rows_in(self, part: str) -> list[int]:
+        return [row for row, name in enumerate(self.parts or ()) if name == part]
+
+    def part(self, name: str) -> "Catalogue":
+        """The rows that the `split` column marks so. If it marks none, all."""
+        if len(rows := self.rows_in(name)) in (0, len(self)):
+            return self
+        logger.info("Taking the %d rows whose split is %r.", len(rows), name)
+        return self.select(rows)
 
     def category_texts(self, categories: Sequence[str]) -> list[str]:
         """What the encoder reads for each category."""
@@ -48,14 +80,16 @@ class Catalogue:
 
     def select(self, indices: Iterable[int]) -> "Catalogue":
         indices = list(indices)
+        optional: dict[str, Any] = {
+            name: (cells := getattr(self, name)) and [cells[i] for i in indices] for name in _OPTIONAL_COLUMNS
+        }
         return replace(
             self,
             titles=[self.titles[i] for i in indices],
             labels=[self.labels[i] for i in indices],
             row_numbers=[self.row_numbers[i] for i in indices],
             rows_read=len(indices),
-            ids=self.ids and [self.ids[i] for i in indices],
-            groups=self.groups and [self.groups[i] for i in indices],
+            **optional,
         )
 
 
@@ -78,7 +112,7 @@ def catalogue_of(
     texts = [join_text([title]) for title in titles]
     if max(map(len, texts), default=0) > MAX_CELL_CHARACTERS:
         raise UserError(f"a title is over the limit of {MAX_CELL_CHARACTERS:,} characters")
-    return _used_rows(texts, column, [], [] if groups is None else list(map(cell_text, groups)))
+    return _used_rows(texts, column, {} if groups is None else {"groups": list(map(cell_text, groups))})
 
 
 def read_catalogue(
@@ -89,54 +123,78 @@ def read_catalogue(
 ) -> Catalogue:
     """`known` are the categories of the training data, when this file is to be scored against it."""
     group_names = [[reading.group_column]] if reading.group_column else []
-    table = open_table(path, [*reading.text_names(), reading.label_names(), *group_names], options)
-    columns = [table.require(names, "--text-column") for names in reading.text_names()]
-    columns.append(table.require(reading.label_names(), "--label-column"))
-    *text_names, label_name = header = [table.header[column] for column in columns]
-    if len(set(columns)) == 1:
+    source = TextColumns.of(path, reading, options, [reading.label_names(), *group_names])
+    table, text_names = source.table, source.names
+    label_column = table.require(reading.label_names(), "--label-column")
+    label_name = table.header[label_column]
+    if set(source.text) == {label_column}:
         raise UserError(f"column {label_name!r} cannot be both the text and the label")
     reading = reading.with_columns(text_names, label_name)
     id_column = table.find(ID_NAMES)
-    group_column = table.require(group_names[0], "--group-column") if group_names else None
+    found = {
+        "ids": id_column,
+        "groups": table.require(group_names[0], "--group-column") if group_names else None,
+        "parts": table.find(SPLIT_NAMES) if reading.has_queries else None,
+    }
+    extras = {name: column for name, column in found.items() if column is not None}
     describe_choice(table, reading, text_names, label_name)
 
-    is_woocommerce = table.find(_WOOCOMMERCE_NAMES) is not None and table.find(["categories"]) == columns[-1]
+    is_woocommerce = table.find(_WOOCOMMERCE_NAMES) is not None and table.find(["categories"]) == label_column
     labels = LabelColumn(str(path), reading, known, commas_separate=is_woocommerce)
     titles: list[str] = []
-    ids: list[str] = []
-    groups: list[str] = []
-    extras = [
-        (column, cells) for column, cells in ((id_column, ids), (group_column, groups)) if column is not None
-    ]
-    records, count = table.records(columns + [column for column, _ in extras]), len(text_names)
+    cells: defaultdict[str, list[str]] = defaultdict(list)
+    columns, count = [*source.columns, label_column], len(source.columns)
+    records, header = (
+        table.records([*columns, *extras.values()]),
+        [table.header[column] for column in columns],
+    )
     while chunk := list(islice(records, _CHUNK_ROWS)):
         labels.extend([record[count] for record in chunk])
         if not titles:
-            warn_of_leaks(table, text_names, chunk)
+            warn_of_leaks(
+                table, text_names, [[*record[: len(text_names)], record[count]] for record in chunk]
+            )
+        texts = source.read(chunk)
         # Exports that were joined end to end repeat their header.
-        titles += ["" if record[: count + 1] == header else join_text(record[:count]) for record in chunk]
-        for place, (_, cells) in enumerate(extras, start=count + 1):
-            cells += [cell_text(record[place]) for record in chunk]
+        titles += [
+            "" if record[: count + 1] == header else title
+            for record, title in zip(chunk, texts.titles, strict=True)
+        ]
+        cells["queries"] += texts.queries or []
+        cells["locales"] += texts.locales or []
+        for place, name in enumerate(extras, start=count + 1):
+            cells[name] += [cell_text(record[place]) for record in chunk]
     if titles and labels.is_blank():
         raise UserError(
             f"{path} has no label in column {label_name!r}. {table.offer_columns('--label-column')}"
         )
-    catalogue = _used_rows(titles, labels, ids, groups)
-    describe_examples(catalogue.titles, catalogue.labels)
+    catalogue = _used_rows(titles, labels, cells)
+    if reading.has_queries:
+        parts = catalogue.parts and _parts_named(catalogue.parts, path)
+        catalogue = replace(catalogue, labels=in_one_spelling(catalogue.labels, known), parts=parts)
+    describe_examples(catalogue.titles, catalogue.labels, catalogue.queries)
     return replace(catalogue, id_column=None if id_column is None else table.header[id_column])
 
 
-def _used_rows(titles: list[str], column: LabelColumn, ids: list[str], groups: list[str]) -> Catalogue:
+def _parts_named(cells: list[str], path: Path) -> list[str]:
+    part_of = {name: part for part, names in _PARTS.items() for name in names}
+    try:
+        return [part_of[cell.strip().casefold()] for cell in cells]
+    except KeyError as error:
+        raise UserError(f"{path}: the column 'split' takes {', '.join(_PARTS)}, and has {error}") from None
+
+
+def _used_rows(titles: list[str], column: LabelColumn, cells: Mapping[str, list[str]]) -> Catalogue:
     labels, reading = column.resolve(titles)
     is_used = [bool(title and label) for title, label in zip(titles, labels, strict=True)]
     if not any(is_used):
         raise UserError(f"{column.source} has no row with both text and a label ({len(titles)} rows read)")
+    used: dict[str, Any] = {name: list(compress(values, is_used)) or None for name, values in cells.items()}
     return Catalogue(
         list(compress(titles, is_used)),
         list(compress(labels, is_used)),
         list(compress(range(1, len(titles) + 1), is_used)),
         rows_read=len(titles),
-        ids=list(compress(ids, is_used)) or None,
-        groups=list(compress(groups, is_used)) or None,
         reading=reading,
+        **used,
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pgmwn_fast.data.cells import cell_text
-from pgmwn_fast.data.columns import LABEL_NAMES, TEXT_NAMES, plain_name
+from pgmwn_fast.data.columns import LABEL_NAMES, RELEVANCE_NAMES, TEXT_NAMES, plain_name
 from pgmwn_fast.data.labels import label_key
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.table import Table
@@ -22,7 +22,11 @@ def describe_choice(
     logger.info("%s (%s). Text: %s.%s", table.path, table.content.description, " + ".join(text_names), label)
     choices = (
         (text_names[0], TEXT_NAMES, "--text-column"),
-        (label_name, (*LABEL_NAMES, "subcategory"), "--label-column"),
+        (
+            label_name,
+            RELEVANCE_NAMES if reading.has_queries else (*LABEL_NAMES, "subcategory"),
+            "--label-column",
+        ),
     )
     for column, usual, option in choices:
         names = set(map(plain_name, usual))
@@ -37,11 +41,12 @@ def describe_choice(
             )
 
 
-def describe_examples(titles: Sequence[str], labels: Sequence[str]) -> None:
+def describe_examples(titles: Sequence[str], labels: Sequence[str], queries: Sequence[str] | None) -> None:
     """One is beyond ASCII, if any is: it shows whether the encoding is right."""
     unusual = next((row for row, title in enumerate(titles) if not title[:70].isascii()), len(titles) - 1)
     for row in dict.fromkeys([0, len(titles) // 2, unusual]):
-        logger.info("  %r -> %r", titles[row][:70], labels[row][:150])
+        query = f"{queries[row][:50]!r} and " if queries else ""
+        logger.info("  %s%r -> %r", query, titles[row][:70], labels[row][:150])
 
 
 def warn_of_leaks(table: Table, text_names: Sequence[str], records: Sequence[Sequence[Any]]) -> None:

@@ -26,9 +26,23 @@ LABEL_NAMES = _names(
     label, labels, google product category, main category, product type, category id, category code, class"""
 )
 ID_NAMES = _names(
-    "id, product id, item id, sku, asin, parent asin, handle, uniq id, artikelnummer, артикул, gtin, ean, upc, barcode"
+    """id, example id, product id, item id, sku, asin, parent asin, handle, uniq id, artikelnummer, артикул, gtin, ean,
+    upc, barcode"""
 )
 CATALOGUE_COLUMNS: Wanted = (TEXT_NAMES, LABEL_NAMES, ID_NAMES)
+
+QUERY_NAMES = _names("query, search query, search term, query text, keyword, keywords")
+RELEVANCE_NAMES = _names("esci label, esci, relevance, relevance label, label, judgement, judgment, grade")
+LOCALE_NAMES = _names("product locale, query locale, locale")
+SPLIT_NAMES = _names("split")
+PRODUCT_ID_NAMES = _names("product id, item id, asin, sku, product uid")
+PRODUCT_DETAILS: Wanted = (
+    _names("product brand, brand"),
+    _names("product color, product color name, product colour, color, colour"),
+    _names("product bullet point, product bullet points, bullet point, bullet points, bullets"),
+    _names("product description, description"),
+)
+"""What follows a pair's product title, where the file has it."""
 
 
 @lru_cache(maxsize=4096)

@@ -1,8 +1,11 @@
 """A synthetic catalogue with a long tail and wrong labels, for trying the product with no data."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pgmwn_fast.data.catalogue import Catalogue
+from pgmwn_fast.data.reading import Reading
 
 _PRODUCTS = {
     "Phone Cases": "phone case|bumper cover|flip wallet for phone|shockproof phone shell",
@@ -53,3 +56,20 @@ def demo_catalogue(rows: int = DEMO_ROWS, seed: int = 0) -> Catalogue:
             str(generator.choice(names, p=shares)) if generator.random() < DEMO_WRONG_SHARE else name
         )
     return Catalogue(titles, labels, list(range(1, rows + 1)), rows_read=rows)
+
+
+def demo_pairs(rows: int = DEMO_ROWS, seed: int = 0) -> Catalogue:
+    """Each query names a title's product, another of its category, or one of another category."""
+    demo, generator = demo_catalogue(rows, seed), np.random.default_rng(seed)
+    category_of = {product: name for name, products in _PRODUCTS.items() for product in products.split("|")}
+    labels = generator.choice(["Exact", "Substitute", "Irrelevant"], rows, p=[0.6, 0.25, 0.15]).tolist()
+    queries = []
+    for title, label in zip(demo.titles, labels, strict=True):
+        own = title.split(maxsplit=2)[2].partition(",")[0]
+        relations = {
+            product: "Exact" if product == own else "Substitute" if name == category_of[own] else "Irrelevant"
+            for product, name in category_of.items()
+        }
+        product = generator.choice([product for product, relation in relations.items() if relation == label])
+        queries.append(f"{generator.choice(_QUALITIES)} {product}")
+    return replace(demo, labels=labels, queries=queries, reading=Reading(has_queries=True))

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmwn_fast.data.tokens import Tokens
+from pgmwn_fast.data.tokens import ID_MASK, MARK_SHIFT, Tokens
 
 MAX_LINE_COUNTS = 8
 
@@ -23,8 +23,16 @@ Layout = Literal["padded", "lines", "flat"]
 
 class TokenBatch(NamedTuple):
     grid: Tensor
-    """[3, lines, length] int64: each place's token id, its position in its title, and its sample."""
+    """[3, lines, length] int64: each place's token id with its marks, its position in its title, and its sample."""
     samples: int
+
+    @property
+    def ids(self) -> Tensor:
+        return self.grid[0] & ID_MASK
+
+    @property
+    def marks(self) -> Tensor:
+        return self.grid[0] >> MARK_SHIFT
 
     def to(self, device: torch.device) -> "TokenBatch":
         return TokenBatch(self.grid.to(device), self.samples)

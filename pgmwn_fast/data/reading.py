@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pgmwn_fast.data.columns import LABEL_NAMES, TEXT_NAMES
+from pgmwn_fast.data.columns import LABEL_NAMES, QUERY_NAMES, RELEVANCE_NAMES, TEXT_NAMES
 from pgmwn_fast.errors import UserError
 
 
@@ -23,6 +23,9 @@ class Reading:
     ignored_labels: Sequence[str] = ()
     descriptions: Mapping[str, str] = field(default_factory=dict)
     """What the encoder reads in place of a label."""
+    has_queries: bool = False
+    """The rows are query-product pairs, and the label is their relevance."""
+    query_column: str | None = None
 
     def __post_init__(self) -> None:
         if self.category_depth is not None and self.category_depth < 1:
@@ -34,11 +37,19 @@ class Reading:
         """For each text column, the names that it may have, best first."""
         return [self._names(column, TEXT_NAMES) for column in self.text_columns] or [TEXT_NAMES]
 
+    def takes_details(self) -> bool:
+        """Whether a product's brand, colour, bullets and description follow its title, as far as a file has them."""
+        return self.has_queries and all(column in self.found_by_name for column in self.text_columns)
+
     def label_names(self) -> Sequence[str]:
-        return self._names(self.label_column, LABEL_NAMES) if self.label_column else LABEL_NAMES
+        return self._names(self.label_column, RELEVANCE_NAMES if self.has_queries else LABEL_NAMES)
+
+    def query_names(self) -> Sequence[str]:
+        return self._names(self.query_column, QUERY_NAMES)
 
     def with_columns(self, text_columns: Sequence[str], label_column: str) -> "Reading":
         """With the columns that a file turned out to have."""
+        text_columns = text_columns[:1] if self.takes_details() else text_columns
         found = [*self.found_by_name, *(() if self.text_columns else text_columns)]
         found += [] if self.label_column else [label_column]
         return replace(
@@ -46,20 +57,26 @@ class Reading:
         )
 
     def for_other_file(
-        self, text_columns: Sequence[str] | None = None, label_column: str | None = None
+        self,
+        text_columns: Sequence[str] | None = None,
+        label_column: str | None = None,
+        query_column: str | None = None,
     ) -> "Reading":
         """For rows to score or to categorize, which are not split, and whose columns the user may name anew."""
         return replace(
             self,
             text_columns=text_columns or self.text_columns,
             label_column=label_column or self.label_column,
+            query_column=query_column or self.query_column,
             group_column=None,
             found_by_name=[
                 name for name in self.found_by_name if name not in (*(text_columns or ()), label_column)
             ],
         )
 
-    def _names(self, column: str, usual: Sequence[str]) -> Sequence[str]:
+    def _names(self, column: str | None, usual: Sequence[str]) -> Sequence[str]:
+        if not column:
+            return usual
         return (column, *usual) if column in self.found_by_name else (column,)
 
 

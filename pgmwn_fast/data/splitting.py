@@ -10,6 +10,7 @@ import numpy as np
 
 from pgmwn_fast.data.catalogue import Catalogue, category_indices, category_names
 from pgmwn_fast.data.tokens import plain_text
+from pgmwn_fast.errors import UserError
 
 HELD_OUT_SHARE = 0.1
 _NOT_LETTERS = re.compile(r"[\W\d_]+")
@@ -29,16 +30,25 @@ class Inputs:
     def split(self, seed: int) -> tuple[np.ndarray, Catalogue, Catalogue | None]:
         """The training rows of `data`, the validation rows and the test rows.
 
-        Without `valid`, a part of `data` is held out for it, and another for a missing `test`.
+        Without `valid`, a part of `data` is held out for it, and another for a missing `test`. Rows that a `split`
+        column marks take those places first. Pairs are split by their query.
         """
         data = self.data
-        if self.valid is not None:
-            return np.arange(len(data)), self.valid, self.test
-        targets = category_indices(data.labels, category_names(data.labels))
-        shares = [HELD_OUT_SHARE] * (1 if self.test else 2)
-        pinned = self.trusted.titles if self.trusted else ()
-        training_rows, *held_out = split_rows(data.titles, targets, shares, seed, pinned, data.groups)
-        return training_rows, data.select(held_out[0]), self.test or data.select(held_out[1])
+        rows = np.array(data.rows_in("train")) if data.parts else np.arange(len(data))
+        if not len(rows):
+            raise UserError("the column 'split' of --data marks no row as train")
+        valid, test = (
+            given or (data.select(marked) if (marked := data.rows_in(part)) else None)
+            for given, part in ((self.valid, "valid"), (self.test, "test"))
+        )
+        if valid is not None:
+            return rows, valid, test
+        pool = data.select(rows) if data.parts else data
+        targets = category_indices(pool.labels, category_names(pool.labels))
+        shares = [HELD_OUT_SHARE] * (1 if test else 2)
+        pinned = (self.trusted.queries or self.trusted.titles) if self.trusted else ()
+        kept, *held_out = split_rows(pool.queries or pool.titles, targets, shares, seed, pinned, pool.groups)
+        return rows[kept], pool.select(held_out[0]), test or pool.select(held_out[1])
 
 
 def _twin_key(title: str) -> bytes:

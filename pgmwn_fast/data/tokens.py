@@ -10,7 +10,13 @@ from typing import Any
 
 import numpy as np
 
+MARK_SHIFT = 24
+"""The bits of an id from here on mark a pair's token: 1 if it is the product's, plus 2 if the other text has it too."""
+MARKS = 4
+ID_MASK = (1 << MARK_SHIFT) - 1
+
 _CHUNK = 4096
+_FEWEST_PRODUCT_TOKENS = 4
 # Tokenising a whole cell only to cut it would make the time grow with the cell.
 _CHARACTERS_PER_TOKEN = 32
 _CHARACTERS_TO_CLEAN = 50_000
@@ -75,23 +81,68 @@ def plain_text(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
-def tokenize(tokenizer: Any, texts: Sequence[str], max_tokens: int) -> Tokens:
+def tokenize(
+    tokenizer: Any, texts: Sequence[str], max_tokens: int, queries: Sequence[str] | None = None
+) -> Tokens:
+    def cleaned(part: Sequence[str]) -> list[str]:
+        return [plain_text(text)[: max_tokens * _CHARACTERS_PER_TOKEN] for text in part]
+
     ids = [np.zeros(0, dtype=np.int32)]
     lengths: list[int] = []
     for start in range(0, len(texts), _CHUNK):
-        chunk = [
-            plain_text(text)[: max_tokens * _CHARACTERS_PER_TOKEN] for text in texts[start : start + _CHUNK]
-        ]
-        encoded = tokenizer(
-            chunk,
-            truncation=True,
-            max_length=max_tokens,
-            return_attention_mask=False,
-            return_token_type_ids=False,
-        )
-        rows = [
-            row or [0] for row in encoded["input_ids"]
-        ]  # a tokenizer with no special tokens can give none
+        chunk = slice(start, start + _CHUNK)
+        if queries is None:
+            rows = _encode(tokenizer, max_tokens, True, cleaned(texts[chunk]))["input_ids"]
+        else:
+            rows = _marked_pairs(tokenizer, max_tokens, cleaned(queries[chunk]), cleaned(texts[chunk]))
+        rows = [row or [0] for row in rows]  # a tokenizer with no special tokens can give none
         ids.append(np.fromiter(chain.from_iterable(rows), dtype=np.int32))
         lengths.extend(map(len, rows))
     return Tokens.of(np.concatenate(ids), np.array(lengths, dtype=np.int64))
+
+
+def _encode(tokenizer: Any, max_tokens: int, truncation: str | bool, *texts: list[str]) -> Any:
+    return tokenizer(
+        *texts,
+        truncation=truncation,
+        max_length=max_tokens,
+        return_attention_mask=False,
+        return_token_type_ids=False,
+    )
+
+
+def _marked_pairs(
+    tokenizer: Any, max_tokens: int, queries: list[str], products: list[str]
+) -> list[list[int]]:
+    """The product is cut, and the query only if it alone would fill the place."""
+    # Shoppers type no capitals, and a cased tokenizer would find few tokens in common.
+    queries, products = ([text.lower() for text in part] for part in (queries, products))
+    room = max_tokens - tokenizer.num_special_tokens_to_add(pair=True) - _FEWEST_PRODUCT_TOKENS
+    fits = np.array(
+        [len(ids) <= room for ids in tokenizer(queries, add_special_tokens=False, verbose=False)["input_ids"]]
+    )
+    rows: list[list[int]] = [[] for _ in queries]
+    for truncation, chosen in (
+        ("only_second", np.flatnonzero(fits)),
+        ("longest_first", np.flatnonzero(~fits)),
+    ):
+        if len(chosen):
+            encoded = _encode(
+                tokenizer,
+                max_tokens,
+                truncation,
+                *([part[i] for i in chosen] for part in (queries, products)),
+            )
+            for row, encoding in zip(chosen, encoded.encodings, strict=True):
+                rows[row] = _marked(encoding.ids, encoding.sequence_ids, tokenizer.unk_token_id)
+    return rows
+
+
+def _marked(ids: list[int], sides: list[int | None], unknown: int | None) -> list[int]:
+    """`sides` has 0 for the query's tokens, 1 for the product's, and None for special ones."""
+    start = sides.index(1) if 1 in sides else len(ids)
+    query = {token for token, side in zip(ids[:start], sides, strict=False) if side == 0}
+    shared = query.intersection(ids[start:]) - {unknown}
+    return [
+        token | ((place >= start) + 2 * (token in shared)) << MARK_SHIFT for place, token in enumerate(ids)
+    ]

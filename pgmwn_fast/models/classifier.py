@@ -39,7 +39,7 @@ class Classifier(nn.Module):
         with torch.autocast(
             self.device.type, self.precision, self.precision is not None, cache_enabled=False
         ):
-            return self.encoder(batch)
+            return self.encoder(batch, self.head.mark_table)
 
     def forward(
         self, titles: TokenBatch, live_names: TokenBatch | None = None, dropout_samples: int = 0

@@ -11,7 +11,8 @@ from pgmwn_fast.data.packing import Layout, TokenBatch
 from pgmwn_fast.meta.rows import PackedRows
 from pgmwn_fast.meta.tape import twice_differentiable
 
-Pooling = Literal["mean", "first"]
+Pooling = Literal["mean", "first", "query"]
+"""The mean of all tokens, the first token, or the mean of the tokens before a pair's product."""
 
 
 class Encoder(nn.Module, ABC):
@@ -23,18 +24,21 @@ class Encoder(nn.Module, ABC):
         self.pooling = pooling
         self.dropout = 0.0
 
-    def forward(self, batch: TokenBatch) -> Tensor:
-        """[N, D], in float32 or better."""
+    def forward(self, batch: TokenBatch, mark_table: Tensor | None = None) -> Tensor:
+        """[N, D], in float32 or better. `mark_table` [MARKS, D] is added to the word embeddings of pairs."""
         _, positions, owner = batch.grid.flatten(1)
         rows = PackedRows(owner, batch.samples)
-        states = self.token_states(batch, rows)
+        states = self.token_states(batch, rows, mark_table)
         states = states.to(torch.promote_types(states.dtype, torch.float32))
-        counted = (torch.ones_like(positions) if self.pooling == "mean" else positions == 0).to(states.dtype)
+        counted = positions >= 0 if self.pooling == "mean" else positions == 0
+        if self.pooling == "query":
+            counted = counted | (batch.marks.flatten() % 2 == 0)
+        counted = counted.to(states.dtype)
         with torch.autocast(states.device.type, enabled=False):
             return rows.collect(states * counted[:, None]) / rows.collect(counted[:, None])
 
     @abstractmethod
-    def token_states(self, batch: TokenBatch, rows: PackedRows) -> Tensor:
+    def token_states(self, batch: TokenBatch, rows: PackedRows, mark_table: Tensor | None) -> Tensor:
         """[lines * length, D]."""
 
     @abstractmethod
@@ -63,13 +67,20 @@ class GeneralEncoder(Encoder):
         super().__init__(model.config, pooling)
         self.model = model
 
-    def token_states(self, batch: TokenBatch, rows: PackedRows) -> Tensor:
-        ids, _, owner = batch.grid
+    def token_states(self, batch: TokenBatch, rows: PackedRows, mark_table: Tensor | None) -> Tensor:
+        inputs = {"input_ids": batch.ids, "attention_mask": (batch.grid[2] < batch.samples).long()}
+        if getattr(self.model.config, "type_vocab_size", 0) > 1:
+            inputs["token_type_ids"] = batch.marks % 2
+        if mark_table is not None:
+            words = self.model.get_input_embeddings()(inputs.pop("input_ids"))
+            # ALBERT's word embeddings have another width than its layers. A negative pad cuts.
+            mark_table = nn.functional.pad(mark_table, (0, words.shape[2] - self.width))
+            inputs["inputs_embeds"] = words + nn.functional.embedding(batch.marks, mark_table)
         # The model keeps its configuration's own dropout rates; ours only switches them on.
         self.model.train(self.training and self.dropout > 0)
         reader = self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model
         with twice_differentiable():
-            output = reader(input_ids=ids, attention_mask=(owner < batch.samples).long())
+            output = reader(**inputs)
         return output.last_hidden_state.flatten(0, 1)
 
     def to_transformers(self) -> Any:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pgmwn_fast.data.tokens import MARKS
 from pgmwn_fast.meta import tape
 from pgmwn_fast.meta.rows import RegularRows
 from pgmwn_fast.meta.weight_nets import xavier_linear
@@ -30,11 +31,14 @@ class Head(nn.Module, ABC):
     """[C, D] the category names as last encoded."""
     shift: Tensor
     """[C] added to the logits for prediction, never for training."""
+    mark_table: Tensor | None
+    """[MARKS, D] for the encoder to add to its word embeddings. `transformers` has no place to save it."""
 
     def __init__(self, categories: int, width: int) -> None:
         super().__init__()
         self.register_buffer("names", torch.zeros(categories, width))
         self.register_buffer("shift", torch.zeros(categories))
+        self.register_parameter("mark_table", None)
 
     @abstractmethod
     def forward(self, items: Tensor, names: Tensor, rows: RegularRows) -> Scores:
@@ -86,4 +90,29 @@ class MlpHead(PaperHead):
         return Scores(tape.linear(hidden, self.last.weight, self.last.bias, rows), hidden, self.last.weight)
 
 
-HEADS: dict[str, type[Head]] = {"cosine": CosineHead, "paper": PaperHead, "mlp": MlpHead}
+class LinearHead(Head):
+    """One layer, as in MetaSoul. It does not read the names."""
+
+    def __init__(self, categories: int, width: int) -> None:
+        super().__init__(categories, width)
+        self.last = nn.Linear(width, categories)
+
+    def forward(self, items: Tensor, names: Tensor, rows: RegularRows) -> Scores:
+        return Scores(tape.linear(items, self.last.weight, self.last.bias, rows), items, self.last.weight)
+
+
+class PairHead(LinearHead):
+    """It also tells the encoder which tokens the query and the product share, which takes many pairs to learn."""
+
+    def __init__(self, categories: int, width: int) -> None:
+        super().__init__(categories, width)
+        self.mark_table = nn.Parameter(torch.zeros(MARKS, width))
+
+
+HEADS: dict[str, type[Head]] = {
+    "cosine": CosineHead,
+    "paper": PaperHead,
+    "mlp": MlpHead,
+    "linear": LinearHead,
+    "pair": PairHead,
+}

@@ -17,6 +17,7 @@ _TEXTS_PER_PASSAGE = 12
 _PASSAGES = 60
 _CHARACTERS_PER_TEXT = 200
 _FOREIGN_SHARE = 1 / 3
+_LOCALE_SHARE = 0.05
 _FEWEST_BYTES = 40
 # An English encoder spells another script letter by letter, so a smaller share of it is already too much.
 _OTHER_SCRIPT_SHARE = 0.1
@@ -54,8 +55,12 @@ def foreign_language(texts: Sequence[str]) -> str | None:
     return languages.most_common(1)[0][0] if languages.total() > _FOREIGN_SHARE * _PASSAGES else None
 
 
-def choose_encoder(titles: Sequence[str]) -> str:
-    if language := foreign_language(titles):
+def choose_encoder(titles: Sequence[str], locales: Sequence[str] | None = None) -> str:
+    parts = [titles]
+    for locale, rows in Counter(locales or ()).items():
+        if rows > _LOCALE_SHARE * len(titles):  # among many English titles, the others would go unnoticed
+            parts.append([title for title, own in zip(titles, locales or (), strict=True) if own == locale])
+    if language := next(filter(None, map(foreign_language, parts)), None):
         logger.info(
             "Many titles are not English (language code %r), so the encoder is the multilingual %s.",
             language,

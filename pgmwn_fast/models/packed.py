@@ -122,14 +122,16 @@ class PackedEncoder(Encoder):
         self.words = self.to_transformers().embeddings.word_embeddings.weight
         self.token_ids = None
 
-    def token_states(self, batch: TokenBatch, rows: PackedRows) -> Tensor:
-        ids, positions, _ = batch.grid.flatten(1)
+    def token_states(self, batch: TokenBatch, rows: PackedRows, mark_table: Tensor | None) -> Tensor:
+        ids, marks, positions = batch.ids.flatten(), batch.marks.flatten(), batch.grid[1].flatten()
         if self.token_ids is not None:
             ids = torch.searchsorted(self.token_ids, ids)
         states = tape.embedding(ids, self.words, rows)
         states = states + tape.embedding(positions + self._first_position, self.positions, rows)
         if self.segments is not None:
-            states = states + tape.embedding(torch.zeros_like(ids), self.segments, rows)
+            states = states + tape.embedding(marks % min(len(self.segments), 2), self.segments, rows)
+        if mark_table is not None:
+            states = states + tape.embedding(marks, mark_table, rows)
         dropout = self.dropout if self.training else 0.0
         device = states.device
         dtype = (

@@ -44,8 +44,8 @@ class TrainedModel:
     card: ModelCard
     ngrams: NgramModel | None = None
 
-    def tokenize(self, texts: Sequence[str]) -> Tokens:
-        return tokenize(self.tokenizer, texts, self.card.max_tokens)
+    def tokenize(self, texts: Sequence[str], queries: Sequence[str] | None = None) -> Tokens:
+        return tokenize(self.tokenizer, texts, self.card.max_tokens, queries)
 
     def logits(self, titles: Tokens) -> Iterator[tuple[slice, Tensor]]:
         """[batch, C] at a time, before the temperature."""
@@ -59,12 +59,16 @@ class TrainedModel:
                 raise UserError("the model's scores are not finite numbers")
             yield rows, logits
 
+    def probabilities(self, titles: Tokens) -> Iterator[tuple[slice, Tensor]]:
+        for rows, logits in self.logits(titles):
+            yield rows, (logits / self.card.temperature).softmax(1)
+
     def top_categories(self, titles: Tokens, count: int = 1) -> tuple[Tensor, Tensor]:
         """The probabilities and the indices of each title's best categories, [n, count] each, on the CPU."""
         probabilities = torch.empty(len(titles), count)
         indices = torch.empty(len(titles), count, dtype=torch.long)
-        for rows, logits in self.logits(titles):
-            best = (logits / self.card.temperature).softmax(1).topk(count)
+        for rows, of_batch in self.probabilities(titles):
+            best = of_batch.topk(count)
             probabilities[rows], indices[rows] = best.values.cpu(), best.indices.cpu()
         return probabilities, indices
 

@@ -21,6 +21,7 @@ class Audit(NamedTuple):
 
 def write_audit(path: Path, catalogue: Catalogue, audit: Audit, categories: Sequence[str]) -> None:
     ids = {catalogue.id_column or "id": catalogue.ids} if catalogue.ids else {}
+    ids |= {"query": catalogue.queries} if catalogue.queries else {}
     records = (
         [
             catalogue.row_numbers[index],

@@ -23,7 +23,8 @@ _SUSPICION_EDGES = [0, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1]
 
 class HeldOut(NamedTuple):
     name: str
-    titles: Sequence[str]
+    rows: Catalogue
+    metrics: dict[str, Any]
     predictions: Predictions
 
 
@@ -82,7 +83,7 @@ class Findings:
             {
                 "row": data.row_numbers[row],
                 "id": data.ids[row] if data.ids else None,
-                "title": data.titles[row],
+                "title": data.shown(row),
                 "category": self.categories[self.targets[row]],
                 "suggestion": self.categories[audit.suggestions[row]],
                 "suspicion": audit.suspicions[row],
@@ -131,7 +132,7 @@ class Findings:
                 "predicted": self.categories[predicted[row]],
                 "count": count,
                 "of": self._f1_and_counts[1][targets[row]],
-                "example": self.held_out.titles[row],
+                "example": self.held_out.rows.shown(row),
             }
             for row, count in zip(wrong[firsts[commonest]], counts[commonest], strict=True)
         ]

@@ -1,4 +1,4 @@
-"""Stage 2 of PGMWN as a job for the loop: its batches, its meta batches and its step."""
+"""Stage 2 of PGMWN as a job for the loop, on titles or on pairs: its batches, its meta batches and its step."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from pgmwn_fast.meta import PaperWeightNet, PriorWeightNet, Reweighter, WeightPe
 from pgmwn_fast.meta.fixed_weights import SuperLossWeights, UniformWeights
 from pgmwn_fast.meta.weight_nets import xavier_linear
 from pgmwn_fast.models.classifier import Classifier
-from pgmwn_fast.models.heads import MlpHead
+from pgmwn_fast.models.heads import LinearHead, MlpHead
 from pgmwn_fast.recipes import Recipe
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.objective import Batch, Objective
@@ -183,7 +183,7 @@ class RetrainJob(CategorizeJob):
     name = "retraining the classifier"
 
     def __init__(self, model: Classifier, examples: Examples, names: Tokens, settings: Settings) -> None:
-        assert isinstance(model.head, MlpHead)
+        assert isinstance(model.head, MlpHead | LinearHead)
         model.requires_grad_(False)
         model.head.last = xavier_linear(model.encoder.width, len(names)).to(model.head.names)
         super().__init__(model, examples, names, settings)

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from pgmwn_fast.data.catalogue import Catalogue, category_names
+from pgmwn_fast.data.relevance import label_gains
 from pgmwn_fast.data.splitting import Inputs
-from pgmwn_fast.data.tokens import Tokens
+from pgmwn_fast.data.tokens import ID_MASK, Tokens
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import HEADS
@@ -21,12 +22,13 @@ from pgmwn_fast.models.loading import load_encoder
 from pgmwn_fast.models.saved import ModelCard, TrainedModel
 from pgmwn_fast.ops import backends, verify_kernels
 from pgmwn_fast.report.findings import Findings, HeldOut
-from pgmwn_fast.report.metrics import Predictions, automatic_acceptance, classification_metrics
+from pgmwn_fast.report.metrics import automatic_acceptance
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.categorize import CategorizeJob, Examples, RetrainJob
 from pgmwn_fast.tasks.decision import add_ngrams, calibrate
+from pgmwn_fast.tasks.ensemble import Ensemble
 from pgmwn_fast.tasks.run import Run
-from pgmwn_fast.tasks.scoring import audit_labels, score, to_examples
+from pgmwn_fast.tasks.scoring import audit_labels, score, score_catalogue, to_examples
 from pgmwn_fast.tasks.simcse import SimCSEJob
 from pgmwn_fast.tasks.stages import Stage, Validation
 from pgmwn_fast.training.checkpoints import Checkpoints
@@ -42,7 +44,7 @@ logger = logging.getLogger(__name__)
 def fit(inputs: Inputs, settings: Settings, checkpoint_folder: Path | None = None) -> Run:
     """With a `checkpoint_folder`, training goes on from what that holds, and saves its progress there."""
     data, device = inputs.data, choose_device(settings.device)
-    settings = replace(settings, encoder=settings.encoder or choose_encoder(data.titles))
+    settings = replace(settings, encoder=settings.encoder or choose_encoder(data.titles, data.locales))
     training_rows, valid, test = inputs.split(settings.seed)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(settings.seed)
@@ -50,13 +52,16 @@ def fit(inputs: Inputs, settings: Settings, checkpoint_folder: Path | None = Non
         parts = _tokenized(model, inputs, valid, test)
         names = model.tokenize(data.category_texts(model.card.categories))
         training = parts["--data"].select(training_rows)
+        if len(untrained := np.setdiff1d(np.arange(len(names)), training.targets)):
+            label = model.card.categories[untrained[0]]
+            raise UserError(f"the column 'split' marks no row with the label {label!r} as train")
         checkpoints = None
         if checkpoint_folder is not None:
             checkpoints = Checkpoints(
                 checkpoint_folder, settings.checkpoint_seconds, _origin(model, training)
             )
         token_ids = np.concatenate([names.ids, *(part.tokens.ids for part in parts.values())])
-        model.classifier.encoder.train_only_tokens(np.flatnonzero(np.bincount(token_ids)))
+        model.classifier.encoder.train_only_tokens(np.flatnonzero(np.bincount(token_ids & ID_MASK)))
         _describe_split(len(training_rows), len(names), parts["--valid"])
 
         _run_simcse(model, [data.titles[row] for row in training_rows], settings, checkpoints)
@@ -107,7 +112,7 @@ def _untrained_model(data: Catalogue, settings: Settings, device: torch.device) 
             )
     for message in verify_kernels(device):
         logger.warning(message)
-    max_tokens = min(settings.max_tokens, encoder.max_tokens)
+    max_tokens = min(settings.max_tokens or recipe.max_tokens, encoder.max_tokens)
     card = ModelCard(recipe.head, recipe.pooling, max_tokens, data.reading, categories)
     return TrainedModel(classifier, tokenizer, card)
 
@@ -187,14 +192,14 @@ def _predict(
 ) -> HeldOut | None:
     if not part or examples is None:
         return None
-    confidences, categories = (values[:, 0].numpy() for values in model.top_categories(examples.tokens))
-    return HeldOut(name, part.titles, Predictions(examples.targets, categories, confidences))
+    gains = label_gains(model.card.categories) if part.queries else None
+    return HeldOut(name, part, *score_catalogue(Ensemble([model]), part, examples.targets, gains))
 
 
 def _held_out_metrics(on_test: HeldOut | None, on_valid: HeldOut | None) -> dict[str, Any]:
-    parts = {"test": on_test, "valid": on_valid}
     found = [part.predictions for part in (on_valid, on_test) if part]
     return {
-        **{name: part and classification_metrics(*part.predictions[:2]) for name, part in parts.items()},
+        "test": on_test and on_test.metrics,
+        "valid": on_valid and on_valid.metrics,
         "automatic_acceptance": automatic_acceptance(found[0], found[-1]) if found else None,
     }

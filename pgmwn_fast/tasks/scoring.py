@@ -1,6 +1,8 @@
 """Scores a trained model on labelled rows, and judges their labels."""
 
 import logging
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,15 +11,16 @@ from pgmwn_fast.data.catalogue import Catalogue, category_indices
 from pgmwn_fast.meta.features import label_margins
 from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.report.audit import Audit
-from pgmwn_fast.report.metrics import classification_metrics
+from pgmwn_fast.report.metrics import Predictions, classification_metrics
+from pgmwn_fast.report.ranking import relevance_metrics
 from pgmwn_fast.tasks.categorize import CategorizeJob, Examples
+from pgmwn_fast.tasks.ensemble import Ensemble
 
 logger = logging.getLogger(__name__)
 
 
-def to_examples(model: TrainedModel, catalogue: Catalogue, name: str) -> Examples:
+def label_indices(catalogue: Catalogue, categories: Sequence[str], name: str) -> np.ndarray:
     """A label that the model lacks gets an index past its last category, so it can only count as an error."""
-    categories = model.card.categories
     targets = category_indices(catalogue.labels, categories)
     if skipped := catalogue.rows_read - len(catalogue):
         logger.info(
@@ -28,7 +31,26 @@ def to_examples(model: TrainedModel, catalogue: Catalogue, name: str) -> Example
         logger.warning(
             "%s: %d rows have a label unseen in training, such as %r.", name, len(unknown), example
         )
-    return Examples(model.tokenize(catalogue.titles), targets)
+    return targets
+
+
+def to_examples(model: TrainedModel, catalogue: Catalogue, name: str) -> Examples:
+    targets = label_indices(catalogue, model.card.categories, name)
+    return Examples(model.tokenize(catalogue.titles, catalogue.queries), targets)
+
+
+def score_catalogue(
+    models: Ensemble, catalogue: Catalogue, targets: np.ndarray, gains: Sequence[float] | None
+) -> tuple[dict[str, Any], Predictions]:
+    best, every = [], []
+    for probabilities in models.probabilities(catalogue.texts):
+        best.append(probabilities.max(1))
+        every += [probabilities.numpy()] if catalogue.queries else []
+    confidences, categories = (torch.cat(part).numpy() for part in zip(*best, strict=True))
+    predictions = Predictions(targets, categories, confidences)
+    if catalogue.queries:
+        return relevance_metrics(catalogue.texts, targets, np.concatenate(every), gains), predictions
+    return classification_metrics(targets, categories), predictions
 
 
 def score(model: TrainedModel, examples: Examples | None) -> dict[str, float] | None:

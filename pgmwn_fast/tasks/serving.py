@@ -1,60 +1,69 @@
-"""Applies a saved model to a file."""
+"""Applies saved models to a file."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pgmwn_fast.data.cells import join_text
+import torch
+
 from pgmwn_fast.data.choice import describe_choice
 from pgmwn_fast.data.columns import ID_NAMES
 from pgmwn_fast.data.formats.source import FileOptions
 from pgmwn_fast.data.reading import Reading
-from pgmwn_fast.data.table import open_table
+from pgmwn_fast.data.texts import TextColumns, Texts
 from pgmwn_fast.data.writing import chunked, write_table
-from pgmwn_fast.models.saved import TrainedModel
-from pgmwn_fast.training.hardware import choose_device, mixed_precision
+from pgmwn_fast.tasks.ensemble import Ensemble
 
 logger = logging.getLogger(__name__)
 
 
-def open_model(folder: Path, device_name: str | None, amp: bool) -> TrainedModel:
-    device = choose_device(device_name)
-    model = TrainedModel.load(folder, device)
-    model.classifier.precision = mixed_precision(device) if amp else None
-    return model
+class Answers:
+    """The cells that are added to a row: its best labels, and for a pair, every probability and a score."""
+
+    def __init__(self, models: Ensemble, top_k: int, gains: Sequence[float] | None) -> None:
+        self._models, self._labels, self._gains = models, models.card.categories, gains
+        self._top_k, self._is_pair = min(top_k, len(self._labels)), models.card.reading.has_queries
+        best = "predicted_label" if self._is_pair else "predicted_category"
+        suffixes = ["", *(f"_{rank}" for rank in range(2, self._top_k + 1))]
+        self.header = [name + suffix for suffix in suffixes for name in (best, "confidence")]
+        self.header += [f"probability_{label}" for label in self._labels if self._is_pair]
+        self.header += ["score"] if gains else []
+
+    def __call__(self, texts: Texts) -> Iterator[list[Any]]:
+        for probabilities in self._models.probabilities(texts):
+            shares, indices = probabilities.topk(self._top_k)
+            others = probabilities.double() if self._is_pair else probabilities[:, :0]
+            if self._gains:
+                others = torch.column_stack([others, others @ others.new_tensor(self._gains)])
+            for row_indices, row_shares, row_others in zip(
+                indices.tolist(), shares.tolist(), others.tolist(), strict=True
+            ):
+                best = zip(row_indices, row_shares, strict=True)
+                cells = [cell for index, share in best for cell in (self._labels[index], round(share, 4))]
+                yield cells + [round(value, 6) for value in row_others]
 
 
 def write_predictions(
-    model: TrainedModel,
-    data: Path,
-    out: Path,
-    reading: Reading,
-    options: FileOptions,
-    top_k: int,
-    exact: bool,
+    answers: Answers, data: Path, out: Path, reading: Reading, options: FileOptions, exact: bool
 ) -> int:
     """Copies every row with its predictions, a chunk at a time, and returns the number of rows."""
-    table = open_table(
-        data, [*reading.text_names(), reading.label_names(), ID_NAMES], options, every_column=True
-    )
-    columns = [table.require(names, "--text-column") for names in reading.text_names()]
-    describe_choice(table, reading, [table.header[column] for column in columns])
-    top_k = min(top_k, len(model.card.categories))
-    suffixes = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
-    added = [name + suffix for suffix in suffixes for name in ("predicted_category", "confidence")]
+    source = TextColumns.of(data, reading, options, [reading.label_names(), ID_NAMES], every_column=True)
+    table, columns, added = source.table, source.columns, answers.header
+    describe_choice(table, reading, source.names)
     rows = rows_without_text = 0
 
     def predicted() -> Iterator[list[Any]]:
         nonlocal rows, rows_without_text
         for records in chunked(table.records(), added_cells=len(added)):
-            texts = [join_text([record[column] for column in columns]) for record in records]
-            rows, rows_without_text = rows + len(texts), rows_without_text + texts.count("")
-            answers = _answers(model, list(filter(None, texts)), top_k)
-            for record, text in zip(records, texts, strict=True):
-                yield [*record, *(next(answers) if text else [None] * len(added))]
+            texts = source.read([[record[column] for column in columns] for record in records])
+            rows, rows_without_text = rows + len(records), rows_without_text + texts.titles.count("")
+            cells = answers(texts.select(row for row, title in enumerate(texts.titles) if title))
+            for record, title in zip(records, texts.titles, strict=True):
+                yield [*record[: source.own_columns], *(next(cells) if title else [None] * len(added))]
 
-    changed = write_table(out, [*_renamed(table.header, added), *added], predicted(), exact)
+    header = _renamed(table.header[: source.own_columns], added)
+    changed = write_table(out, [*header, *added], predicted(), exact)
     if rows_without_text:
         logger.info("%d rows have no text, and get no prediction.", rows_without_text)
     if changed:
@@ -64,14 +73,6 @@ def write_predictions(
             changed,
         )
     return rows
-
-
-def _answers(model: TrainedModel, texts: list[str], top_k: int) -> Iterator[list[Any]]:
-    """For each text: its best category, that one's confidence, the second best, and so on."""
-    probabilities, indices = model.top_categories(model.tokenize(texts), top_k)
-    for best in zip(indices.tolist(), probabilities.tolist(), strict=True):
-        pairs = zip(*best, strict=True)
-        yield [cell for index, share in pairs for cell in (model.card.categories[index], round(share, 4))]
 
 
 def _renamed(header: list[str], added: list[str]) -> list[str]:

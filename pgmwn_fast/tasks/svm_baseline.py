@@ -17,6 +17,10 @@ _COSTS = (1.0, 0.3, 3.0)
 _CLASS_WEIGHTS = ("balanced", None)
 
 
+def _texts(part: Catalogue) -> list[str]:
+    return [plain_text(part.shown(row)) for row in range(len(part))]
+
+
 def svm_metrics(inputs: Inputs, seed: int) -> dict[str, Any]:
     """The cost and the class weights are chosen by validation macro-F1."""
     rows, valid, test = inputs.split(seed)
@@ -24,12 +28,12 @@ def svm_metrics(inputs: Inputs, seed: int) -> dict[str, Any]:
     words = TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", sublinear_tf=True)
     characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True)
     vectorizer = make_pipeline(make_union(words, characters), Normalizer())
-    features = vectorizer.fit_transform([plain_text(title) for title in training.titles])
+    features = vectorizer.fit_transform(_texts(training))
 
     def score(svm: LinearSVC, part: Catalogue | None) -> dict[str, float]:
         if not part:
             return {"macro_f1": 0.0}
-        predictions = svm.predict(vectorizer.transform([plain_text(title) for title in part.titles]))
+        predictions = svm.predict(vectorizer.transform(_texts(part)))
         return classification_metrics(category_indices(part.labels, names), predictions)
 
     targets = category_indices(training.labels, names)

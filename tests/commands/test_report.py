@@ -18,6 +18,10 @@ from tests.commands.conftest import read_csv
 MARKUP = '</td></script><img src=x onerror="document.title=1"> {{ 7*7 }} &amp; Crème'
 
 
+def titled(titles):
+    return Catalogue(list(titles), [], [], len(titles))
+
+
 def made_up_findings(rows, categories, held_out, seed=0):
     generator = np.random.default_rng(seed)
     names = [f"{MARKUP} {index}" for index in range(categories)]
@@ -29,7 +33,9 @@ def made_up_findings(rows, categories, held_out, seed=0):
         generator.integers(categories + 2, size=held_out),
         generator.integers(categories, size=held_out),
     )
-    part = HeldOut("test", [MARKUP] * held_out, Predictions(true, predicted, generator.random(held_out)))
+    part = HeldOut(
+        "test", titled([MARKUP] * held_out), {}, Predictions(true, predicted, generator.random(held_out))
+    )
     return Findings(data, targets, np.arange(rows), names, audit, part if held_out else None)
 
 
@@ -110,7 +116,9 @@ def test_the_page_does_not_grow_with_the_rows(metrics, tmp_path):
 def test_confused_pairs_are_counted_without_unseen_labels():
     findings = made_up_findings(10, 3, 0)
     rows = Predictions(np.array([0, 1, 1, 1, 3, 3, 3]), np.array([1, 2, 2, 1, 0, 0, 0]), np.ones(7))
-    pairs = replace(findings, categories="abc", held_out=HeldOut("test", "0123456", rows)).confused_pairs()
+    pairs = replace(
+        findings, categories="abc", held_out=HeldOut("test", titled("0123456"), {}, rows)
+    ).confused_pairs()
     assert [tuple(pair.values()) for pair in pairs] == [("b", "c", 2, 3, "1"), ("a", "b", 1, 1, "0")]
 
 

@@ -43,6 +43,21 @@ def test_matches_transformers(family, pooling, each_device):
     torch.testing.assert_close(embed(encoder, TOKENIZER, each_device), expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("family", [*PACKED_FAMILIES, "albert", "deberta-v2"])
+def test_pairs_match_transformers(family):
+    model, queries = tiny_model(family).eval(), ["red mug"] * len(TITLES)
+    names = ["input_ids", "token_type_ids"][: 1 + (getattr(model.config, "type_vocab_size", 0) > 1)]
+    expected = []
+    for pair in zip(queries, TITLES, strict=True):
+        inputs = TOKENIZER(
+            *pair, truncation=True, max_length=64, return_tensors="pt", return_token_type_ids=True
+        )
+        expected.append(model(**{name: inputs[name] for name in names}).last_hidden_state[0, :4].mean(0))
+    encoder, tokens = wrap_encoder(model, "query").eval(), tokenize(TOKENIZER, TITLES, 64, queries)
+    found = encoder(Packer.fitting([tokens], encoder.layout(None)).pack(tokens), torch.zeros(4, 32))
+    torch.testing.assert_close(found, torch.stack(expected), rtol=1e-4, atol=1e-5)
+
+
 LARGE_MODELS = [
     "google-bert/bert-base-uncased",
     "FacebookAI/roberta-base",

@@ -91,6 +91,11 @@ def test_other_encoders_have_the_same_mathematics(family, recipe):
     check_steps(recipe, "cpu", family=family, meta_term_alone=True, encoder_rate=1e-3, head_rate=1e-2)
 
 
+@pytest.mark.parametrize("family", ["bert", "xlm-roberta", "deberta-v2"])
+def test_pairs_have_the_same_mathematics(family):
+    check_steps("default", "cpu", family=family, task="relevance", meta_term_alone=True, encoder_rate=1e-3)
+
+
 def test_items_of_a_packed_encoder_need_no_second_order_autograd(monkeypatch):
     differentiated_twice, grad = [], torch.autograd.grad
 

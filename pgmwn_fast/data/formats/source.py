@@ -29,6 +29,8 @@ class FileOptions:
 
     encoding: str | None = None
     sheet: str | None = None
+    products: Path | None = None
+    """A file with the text of the products that this one names by id."""
 
 
 DEFAULT_OPTIONS = FileOptions()

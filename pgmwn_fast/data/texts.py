@@ -1,0 +1,78 @@
+"""What a model reads of some rows, and where a file has it."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pgmwn_fast.data.cells import cell_text, join_text
+from pgmwn_fast.data.columns import LOCALE_NAMES, PRODUCT_DETAILS, Wanted
+from pgmwn_fast.data.formats.source import FileOptions
+from pgmwn_fast.data.products import with_products
+from pgmwn_fast.data.reading import Reading
+from pgmwn_fast.data.table import Table, open_table
+from pgmwn_fast.errors import UserError
+
+
+class Texts(NamedTuple):
+    titles: Sequence[str]
+    queries: Sequence[str] | None = None
+    locales: Sequence[str] | None = None
+
+    def select(self, rows: Iterable[int]) -> "Texts":
+        rows = list(rows)
+        titles, queries, locales = (None if cells is None else [cells[row] for row in rows] for cells in self)
+        return Texts(titles or [], queries, locales)
+
+
+@dataclass(frozen=True)
+class TextColumns:
+    table: Table
+    own_columns: int
+    """How many of the table's columns are the file's. The others come from --products."""
+    text: list[int]
+    query: int | None
+    locale: int | None
+
+    @classmethod
+    def of(
+        cls, path: Path, reading: Reading, options: FileOptions, others: Wanted, every_column: bool = False
+    ) -> "TextColumns":
+        """`others` are further columns that the caller will look for."""
+        query_names = [reading.query_names()] if reading.has_queries else []
+        details = PRODUCT_DETAILS if reading.takes_details() else ()
+        table = open_table(
+            path, [*reading.text_names(), *query_names, *others], options, every_column or reading.has_queries
+        )
+        own_columns = len(table.header)
+        table = with_products(table, options.products, [*reading.text_names(), *details])
+        if reading.has_queries and table.find(reading.text_names()[0]) is None and not options.products:
+            raise UserError(
+                f"{path} has no product text: give the file that has it as --products. "
+                f"{table.offer_columns('--text-column')}"
+            )
+        text = [table.require(names, "--text-column") for names in reading.text_names()]
+        text += [column for names in details if (column := table.find(names)) not in (None, *text)]  # type: ignore[misc]
+        query = table.require(query_names[0], "--query-column") if query_names else None
+        return cls(table, own_columns, text, query, table.find(LOCALE_NAMES))
+
+    @property
+    def names(self) -> list[str]:
+        return [self.table.header[column] for column in self.text]
+
+    @property
+    def columns(self) -> list[int]:
+        return [*self.text, *(column for column in (self.query, self.locale) if column is not None)]
+
+    def read(self, records: Sequence[Sequence[Any]]) -> Texts:
+        """Each record starts with the cells of `columns`. A pair with no query gets no title either."""
+        count, queries, locales = len(self.text), None, None
+        titles = [join_text(record[:count]) for record in records]
+        if self.query is not None:
+            queries = [sys.intern(join_text([record[count]])) for record in records]
+            titles = [query and title for query, title in zip(queries, titles, strict=True)]
+        if self.locale is not None:
+            place = len(self.columns) - 1
+            locales = [sys.intern(cell_text(record[place]).strip().casefold()) for record in records]
+        return Texts(titles, queries, locales)
