@@ -106,6 +106,7 @@ _PAIRS = Recipe(
     token_dropout=0.0,
     ngram_weight=0.0,
     max_tokens=128,
+    epochs=2,
 )
 _RELEVANCE_RECIPES = {
     "default": _PAIRS,

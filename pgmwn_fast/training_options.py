@@ -20,7 +20,7 @@ def add_training_options(parser: Parser) -> None:
         default="default",
         help="paper is PGMWN, or for relevance MetaSoul, as printed",
     )
-    add("--epochs", type=int, metavar="N", help=f"default: {defaults.recipe.epochs}, more for a small file")
+    add("--epochs", type=int, metavar="N", help="default: 3, or 2 for pairs; more for a small file")
     add("--max-steps", type=int, metavar="N", help="train for N steps, or --epochs if that is less")
     add("--batch-size", type=int, default=defaults.batch_size, metavar="N", help="default: %(default)s")
     add("--learning-rate", type=float, metavar="RATE", help="the encoder's; the others keep their ratio")

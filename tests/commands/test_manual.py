@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pgmwn_fast.__main__ import main
-from pgmwn_fast.data.demo import demo_catalogue
+from pgmwn_fast.data.demo import demo_catalogue, demo_pairs
 from pgmwn_fast.models import languages
 from tests.commands.conftest import read_csv, write_csv
 
@@ -28,6 +28,9 @@ def users_folder(tmp_path, monkeypatch, encoder):
     rows = [(title.split()[0], title, label) for title, label in zip(demo.titles, demo.labels, strict=True)]
     for name in ("products.csv", "new.csv", "checked.csv"):
         write_csv(tmp_path / name, [("brand", "title", "category"), *rows])
+    pairs = demo_pairs(100)
+    rows = zip(pairs.queries, pairs.titles, pairs.labels, ["us", "es"] * 50, strict=True)
+    write_csv(tmp_path / "pairs.csv", [("query", "product_title", "esci_label", "product_locale"), *rows])
 
 
 @pytest.mark.parametrize(
@@ -39,13 +42,20 @@ def test_python_examples(page):
         exec(compile(block, page.name, "exec"), names)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/training.md"])
-def test_commands(page):
+@pytest.mark.parametrize(
+    ("page", "output"),
+    [
+        ("README.md", "categorized.csv"),
+        ("docs/training.md", "categorized.csv"),
+        ("docs/relevance.md", "ranked.csv"),
+    ],
+)
+def test_commands(page, output):
     lines = [line for block in blocks(ROOT / page, "") for line in block.splitlines()]
     for line in lines:
         if line.startswith("pgmwn-fast "):
             assert main(shlex.split(line, comments=True)[1:]) == 0, line
-    assert len(read_csv(Path("categorized.csv"))) == 100
+    assert len(read_csv(Path(output))) == 100
 
 
 def test_the_settings_example():
