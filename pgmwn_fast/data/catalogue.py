@@ -125,6 +125,8 @@ def read_catalogue(
     group_names = [[reading.group_column]] if reading.group_column else []
     source = TextColumns.of(path, reading, options, [reading.label_names(), *group_names])
     table, text_names = source.table, source.names
+    if not (known or reading.has_queries) and table.find(["query"]) is not None:
+        logger.warning("%s has a column of queries. To learn their relevance, add --task relevance.", path)
     label_column = table.require(reading.label_names(), "--label-column")
     label_name = table.header[label_column]
     if set(source.text) == {label_column}:
