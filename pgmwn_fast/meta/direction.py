@@ -1,5 +1,6 @@
 """The gradient of the meta loss, which the dot products use as their direction."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 import torch
@@ -9,51 +10,71 @@ from pgmwn_fast.meta.observer import observing
 from pgmwn_fast.meta.routing import find_routes
 from pgmwn_fast.meta.rows import RegularRows
 from pgmwn_fast.meta.rules import Factored, LinearRule
-from pgmwn_fast.meta.tape import Call, Tape
+from pgmwn_fast.meta.tape import Call, Tape, recording
+from pgmwn_fast.ops.dispatch import has_layer_kernels
+from pgmwn_fast.ops.products import sample_sums
 
 Direction = dict[Tensor, Tensor | Factored]
 _ONE_SAMPLE = RegularRows(0, 1)  # the meta loss is one number, so every row belongs to it
 
 
 def meta_direction(
-    forward: Callable[[], Tensor], parameters: Sequence[Tensor], factorable: Collection[Tensor], seed: Tensor
+    forward: Callable[[], Tensor],
+    parameters: Sequence[Tensor],
+    factorable: Collection[Tensor],
+    seed: Tensor,
+    records_own_tape: bool,
 ) -> tuple[Tensor, Direction]:
     """The loss that `forward` returns, and `seed` times its gradient.
 
     The gradient of a `factorable` weight is left as its two factors, if one linear layer is its only use.
     """
-    calls: dict[Tensor, tuple[Call, LinearRule]] = {}
+    calls: dict[Tensor, Call] = {}
     if factorable:
         tape: Tape = []
-        with observing(tape):
+        with (recording if records_own_tape else observing)(tape):
             loss = forward()
         calls = _single_uses(loss, tape, factorable)
     else:
         loss = forward()
-    wanted = [calls[parameter][0].edge if parameter in calls else parameter for parameter in parameters]
+    wanted = [calls[parameter].edge if parameter in calls else parameter for parameter in parameters]
     gradients = torch.autograd.grad(loss, wanted, seed.to(loss.dtype), allow_unused=True)  # type: ignore[arg-type]
     direction: Direction = {}
     for parameter, gradient in zip(parameters, gradients, strict=True):
-        if gradient is not None and parameter in calls:
-            outputs, inputs = parameter.shape
-            rule = calls[parameter][1]
-            direction[parameter] = Factored(gradient.reshape(-1, outputs), rule.inputs.reshape(-1, inputs))
-        elif gradient is not None:
-            direction[parameter] = gradient
+        if gradient is not None:
+            direction[parameter] = (
+                _from_output(calls[parameter], parameter, gradient) if parameter in calls else gradient
+            )
     return loss.detach(), direction
 
 
-def _single_uses(
-    loss: Tensor, tape: Tape, weights: Collection[Tensor]
-) -> dict[Tensor, tuple[Call, LinearRule]]:
-    uses: dict[Tensor, list[tuple[Call, LinearRule]]] = {}
+def _from_output(call: Call, parameter: Tensor, gradient: Tensor) -> Tensor | Factored:
+    """The gradient of a linear layer's weight or bias, given that of its output."""
+    rule = call.rules[0]
+    assert isinstance(rule, LinearRule)
+    outputs, inputs = rule.operand.shape
+    gradient = gradient.reshape(-1, outputs)
+    if parameter is rule.operand:
+        return Factored(gradient, rule.inputs.reshape(-1, inputs))
+    return sample_sums(gradient, None, 1, has_layer_kernels(gradient)).view_as(parameter).to(parameter.dtype)
+
+
+def _single_uses(loss: Tensor, tape: Tape, weights: Collection[Tensor]) -> dict[Tensor, Call]:
+    """The one call of each of `weights`, and of its bias, for whose sake a fused layer would form both gradients."""
+    linear = [
+        call for call in tape if isinstance(call.rules[0], LinearRule) and call.rules[0].operand in weights
+    ]
     for call in tape:
-        rule = call.rules[0]
-        if isinstance(rule, LinearRule) and rule.operand in weights:
-            call.rows = _ONE_SAMPLE
-            uses.setdefault(rule.operand, []).append((call, rule))
+        call.rows = _ONE_SAMPLE if call in linear else None
+    uses = Counter(rule.operand for call in linear for rule in call.rules)
     routes = find_routes(loss, tape, list(uses))
-    used_elsewhere = {*routes.general, *routes.behind_derived}
+    single = {operand for operand, count in uses.items() if count == 1} - {
+        *routes.general,
+        *routes.behind_derived,
+    }
     return {
-        weight: found[0] for weight, found in uses.items() if len(found) == 1 and weight not in used_elsewhere
+        rule.operand: call
+        for call in linear
+        for rule in call.rules
+        if {rule.operand, call.rules[0].operand} <= single and rule.operand.numel() >= call.shape[-1]
     }

@@ -161,9 +161,11 @@ class Reweighter:
 
         # Eq. 20: dL_meta/dc[i, k] = -(rate / N) * <g_meta(virtual weights), g[i, k]>.
         with _replaced(virtual, list(self.model.buffers())):
-            factorable = () if self._record is record_own_tape else gradients.factorable_weights()
+            factorable, has_own_tape = gradients.factorable_weights(), self._record is record_own_tape
             forward = partial(self._meta_loss, meta_batch)
-            meta_loss, direction = meta_direction(forward, parameters, factorable, self._one * scale)
+            meta_loss, direction = meta_direction(
+                forward, parameters, factorable, self._one * scale, has_own_tape
+            )
         rate = _fold_rates(direction, groups)
         self._update_weight_net(weighting, gradients.dots(direction) * (-rate / scale / scale / len(losses)))
         del direction

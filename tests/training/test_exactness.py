@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+from pgmwn_fast.meta import sample_gradients
+from pgmwn_fast.meta.rules import LinearRule
 from tests.second_order import flat, relative_error, second_order_step
 from tests.tiny import tiny_job
 
@@ -94,6 +96,13 @@ def test_other_encoders_have_the_same_mathematics(family, recipe):
 @pytest.mark.parametrize("family", ["bert", "xlm-roberta", "deberta-v2"])
 def test_pairs_have_the_same_mathematics(family):
     check_steps("default", "cpu", family=family, task="relevance", meta_term_alone=True, encoder_rate=1e-3)
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_a_meta_gradient_left_in_factors_has_the_same_mathematics(recipe, monkeypatch):
+    monkeypatch.setattr(sample_gradients, "_WORTH_FACTORING", 0)
+    monkeypatch.setattr(LinearRule, "saving_by_factors", lambda _: 1)
+    check_steps(recipe, "cpu", meta_term_alone=True, encoder_rate=1e-3, meta_strength=None)
 
 
 def test_items_of_a_packed_encoder_need_no_second_order_autograd(monkeypatch):
