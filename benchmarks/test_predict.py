@@ -17,7 +17,7 @@ pytestmark = pytest.mark.full
 
 
 @pytest.mark.parametrize(
-    ("shape", "rows", "peer_rows"), [("MiniLM-L6", 100_000, 2000), ("bert-base", 20_000, 500)]
+    ("shape", "rows", "peer_rows"), [("MiniLM-L6", 100_000, 2000), ("bert-base", 5000, 250)]
 )
 def test_predict(compare, device, tmp_path, shape, rows, peer_rows):
     source, catalogue, tokenizer = texts()

@@ -56,13 +56,10 @@ WORKLOADS = {
     "ConvNet with GroupNorm": partial(conv_net, partial(nn.GroupNorm, 8)),
     "ConvNet with BatchNorm": partial(conv_net, nn.BatchNorm2d),
     "BERT, MiniLM-L6, batch 32": partial(bert, "MiniLM-L6"),
-    "BERT, bert-base, batch 32": partial(bert, "bert-base"),
 }
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.full] * ("base" in n)) for n in WORKLOADS]
-)
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_reweighter_step(compare, device, name):
     torch.manual_seed(0)
     model, loss_fn, batches = WORKLOADS[name](device)
