@@ -1,6 +1,7 @@
 """Stage 2 of PGMWN as a job for the loop, on titles or on pairs: its batches, its meta batches and its step."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from pgmwn_fast.training.state import TrainingState
 
 _AWP_START = 0.1  # of the steps
 _SWA_CYCLES_PER_EPOCH = 4
+_RETRAINING_FACTOR = 10  # on the learning rate: a new layer has one epoch to catch up
 
 
 class Examples(NamedTuple):
@@ -186,7 +188,8 @@ class RetrainJob(CategorizeJob):
         assert isinstance(model.head, MlpHead | LinearHead)
         model.requires_grad_(False)
         model.head.last = xavier_linear(model.encoder.width, len(names)).to(model.head.names)
-        super().__init__(model, examples, names, settings)
+        recipe = replace(settings.recipe, head_rate=_RETRAINING_FACTOR * settings.recipe.head_rate)
+        super().__init__(model, examples, names, replace(settings, recipe=recipe))
         self._cumulative_chances = np.cumsum(1 / np.bincount(examples.targets)[examples.targets])
 
     def batch_rows(self, step: int) -> np.ndarray:
