@@ -28,8 +28,9 @@ def mixed_precision(device: torch.device) -> torch.dtype | None:
     """The dtype of products under --amp. None on a CPU that only emulates bfloat16, several times slower."""
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    capabilities = torch.cpu.get_capabilities()
-    return torch.bfloat16 if any(map(capabilities.get, ("avx512_bf16", "amx_bf16"))) else None
+    has_instructions = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    # ONEDNN_MAX_CPU_ISA can forbid them.
+    return torch.bfloat16 if has_instructions and torch.ops.mkldnn._is_mkldnn_bf16_supported() else None
 
 
 def seed_generator(device: torch.device, seed: int) -> None:

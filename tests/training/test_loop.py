@@ -134,5 +134,6 @@ def test_a_loss_that_is_not_finite_stops_the_run(each_device):
     ("flags", "expected"), [({"avx2": True}, None), ({"avx512_bf16": True}, torch.bfloat16)]
 )
 def test_amp_takes_bfloat16_only_where_the_processor_has_it(flags, expected, monkeypatch):
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
     assert hardware.mixed_precision(torch.device("cpu")) == expected
