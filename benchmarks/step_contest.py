@@ -78,7 +78,8 @@ class Contest:
         return itertools.count(self.job.state.step)
 
     def plain_peer(self, steps, model=None, rows_of=None):
-        upcoming, model, rows_of = self.upcoming(), model or self.stock, rows_of or self.job.batch_rows
+        upcoming, rows_of = self.upcoming(), rows_of or self.job.batch_rows
+        model = self.stock if model is None else model
 
         def run():
             for step in itertools.islice(upcoming, steps):

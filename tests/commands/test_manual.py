@@ -53,7 +53,9 @@ def test_python_examples(page):
 def test_commands(page, output):
     lines = [line for block in blocks(ROOT / page, "") for line in block.splitlines()]
     for line in lines:
-        if line.startswith("pgmwn-fast ") and "train.csv" not in line:  # that is the public data behind a table
+        if (
+            line.startswith("pgmwn-fast ") and "train.csv" not in line
+        ):  # that is the public data behind a table
             assert main(shlex.split(line, comments=True)[1:]) == 0, line
     assert len(read_csv(Path(output))) == 100
 
