@@ -1,6 +1,7 @@
 """Joins a file of query-product pairs with a file of products, as ESCI comes."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -32,16 +33,17 @@ def with_products(pairs: Table, path: Path | None, wanted: Wanted) -> Table:
     own_keys, product_keys = (_key_columns(table, keys) for table in (pairs, products))
 
     # Only the products that some pair names are kept.
-    cells_of: dict[tuple[str, ...], list[str] | None] = dict.fromkeys(map(_key, pairs.records(own_keys)))
+    rows_of = Counter(map(_key, pairs.records(own_keys)))
+    cells_of: dict[tuple[str, ...], list[str] | None] = dict.fromkeys(rows_of)
     for record in products.records(product_keys + added):
         if (key := _key(record[: len(keys)])) in cells_of:
             cells = [join_text([cell])[:_CHARACTERS_PER_CELL] for cell in record[len(keys) :]]
             if cells_of[key] not in (None, cells):
                 raise UserError(f"{path} has different rows for the product {' in '.join(map(repr, key))}")
             cells_of[key] = cells
-    if unjoined := [key for key in map(_key, pairs.records(own_keys)) if cells_of[key] is None]:
+    if unjoined := [key for key in rows_of if cells_of[key] is None]:
         message = "%s: %d rows name a product that %s lacks, such as %r."
-        logger.warning(message, pairs.path, len(unjoined), path, unjoined[0][0])
+        logger.warning(message, pairs.path, sum(rows_of[key] for key in unjoined), path, unjoined[0][0])
 
     def records(columns: Sequence[int]) -> Iterator[list[Any]]:
         blank = [""] * len(added)

@@ -95,12 +95,12 @@ def _places_of_labels(card: ModelCard, first: ModelCard, number: int) -> Tensor:
         first.categories[place] for place in np.setdiff1d(range(len(first.categories)), places)
     ]:
         raise UserError(f"models 1 and {number} have different labels: only one has {differing[0]!r}")
-    named = [
-        [plain_name(name) for name in reading.text_columns if name not in reading.found_by_name] or [""]
-        for reading in (card.reading, first.reading)
-    ]
-    if named[0] != named[1] and list(map(plain_name, card.reading.text_columns)) != list(
-        map(plain_name, first.reading.text_columns)
-    ):
+    readings = card.reading, first.reading
+    columns = {tuple(map(plain_name, reading.text_columns)) for reading in readings}
+    named_by_user = {
+        tuple(plain_name(name) for name in reading.text_columns if name not in reading.found_by_name)
+        for reading in readings
+    }
+    if len(columns) > 1 and len(named_by_user) > 1:
         raise UserError(f"models 1 and {number} were trained on different text columns")
     return torch.from_numpy(places)

@@ -25,8 +25,8 @@ class SwaSchedule:
         return int(self.steps * _SWA_START)
 
     def rate_factor(self, step: int) -> float:
-        """On the rate that was reached at `start`."""
-        if step < self.start or not self.is_cyclical:
+        """From `start` on: the factor on the rate that was reached there."""
+        if not self.is_cyclical:
             return 1.0
         return 1 - (1 - _LOWEST_CYCLE_SHARE) * ((step - self.start) % self.cycle) / max(self.cycle - 1, 1)
 
