@@ -4,9 +4,18 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from pgmwn_fast import compare, doctor, evaluate, predict, train
+from pgmwn_fast import add_categories, compare, doctor, evaluate, export, predict, remove_categories, train
 
-_COMMANDS = {"train": train, "predict": predict, "evaluate": evaluate, "compare": compare, "doctor": doctor}
+_COMMANDS = {
+    "train": train,
+    "predict": predict,
+    "evaluate": evaluate,
+    "compare": compare,
+    "add-categories": add_categories,
+    "remove-categories": remove_categories,
+    "export": export,
+    "doctor": doctor,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,10 +3,11 @@
 import json
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Self
+from threading import Lock
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -15,22 +16,53 @@ from sklearn.utils.validation import check_is_fitted
 
 from pgmwn_fast.data.catalogue import Catalogue, catalogue_of, category_names
 from pgmwn_fast.data.cells import cell_text
+from pgmwn_fast.data.labels import category_indices
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.splitting import Inputs
+from pgmwn_fast.data.tokens import has_text
 from pgmwn_fast.disk import writing_to
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.python_data import labels_of, titles_of
+from pgmwn_fast.models.saved import ModelCard, TrainedModel
+from pgmwn_fast.python_data import (
+    as_label_of,
+    classes_of,
+    labels_of,
+    new_categories_of,
+    plain_value,
+    titles_of,
+)
 from pgmwn_fast.recipes import DEFAULT_METHOD, RECIPES
+from pgmwn_fast.report.acceptance import is_accepted, review_limit
 from pgmwn_fast.report.outputs import output_file, output_folder
 from pgmwn_fast.report.page import write_report
 from pgmwn_fast.settings import Settings
-from pgmwn_fast.tasks import fitting
+from pgmwn_fast.tasks import extending, fitting
 from pgmwn_fast.tasks.ensemble import open_model
 from pgmwn_fast.tasks.run import Run
 from pgmwn_fast.training_options import settings_from
 
 _FILE = "categorizer.json"
 _CHUNK_ROWS = 1024
+_SWAPPING = (
+    Lock()
+)  # so that a thread that predicts sees the categories before a change or after it, never a mix
+
+
+class _Fitted(NamedTuple):
+    model: TrainedModel
+    classes: np.ndarray
+    class_of: np.ndarray
+    """For each of the model's categories, an index into `classes`."""
+
+    def top_categories(self, titles: list[str], count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Probabilities and class indices, [n, count] each, a chunk at a time. There is at least one chunk."""
+        for start in range(0, len(titles) or 1, _CHUNK_ROWS):
+            tokens = self.model.tokenize(titles[start : start + _CHUNK_ROWS])
+            probabilities, categories = self.model.top_categories(tokens, count)
+            yield probabilities.numpy(), self.class_of[categories.numpy()]
+
+    def titles(self, X: Any) -> list[str]:
+        return titles_of(X, self.model.card.reading)[0]
 
 
 class Categorizer(ClassifierMixin, BaseEstimator):
@@ -48,6 +80,7 @@ class Categorizer(ClassifierMixin, BaseEstimator):
         classes_: the labels, sorted, in the type in which they were given.
         metrics_: what `metrics.json` holds.
         audit_: the columns of `label_audit.csv`, as arrays.
+        card_: what `model.json` holds.
     """
 
     def __init__(
@@ -63,6 +96,7 @@ class Categorizer(ClassifierMixin, BaseEstimator):
         max_tokens: int | None = None,
         meta_every: int | None = None,
         simcse_steps: int | None = None,
+        init_from: str | PathLike[str] | None = None,
         amp: bool = False,
         device: str | None = None,
         text_columns: str | Sequence[str] | None = None,
@@ -74,7 +108,7 @@ class Categorizer(ClassifierMixin, BaseEstimator):
         self.epochs, self.max_steps, self.batch_size = epochs, max_steps, batch_size
         self.learning_rate, self.max_tokens = learning_rate, max_tokens
         self.meta_every, self.simcse_steps = meta_every, simcse_steps
-        self.amp, self.device = amp, device
+        self.init_from, self.amp, self.device = init_from, amp, device
         self.text_columns, self.descriptions = text_columns, descriptions
         self.random_state, self.verbose = random_state, verbose
 
@@ -105,34 +139,94 @@ class Categorizer(ClassifierMixin, BaseEstimator):
         (titles, reading), labels = titles_of(X, reading), labels_of(y)
         data = catalogue_of(titles, labels, reading, None if groups is None else labels_of(groups, "groups"))
         labels = [labels[number - 1] for number in data.row_numbers]
-        classes = _classes(labels, y)
+        classes = classes_of(labels, y)
         run = fitting.fit(
             Inputs(data, *(pair and _beside(data, *pair) for pair in (valid, test, trusted))), settings
         )
 
         # Spellings of one label are one category, which answers in the commonest.
         index_of = {label: index for index, label in enumerate(classes.tolist())}
-        self._class_of = np.empty(len(run.model.card.categories), dtype=np.int64)
+        class_of = np.empty(len(run.model.card.categories), dtype=np.int64)
         for (category, label), _ in reversed(
             Counter(zip(run.findings.targets.tolist(), labels, strict=True)).most_common()
         ):
-            self._class_of[category] = index_of[label]
-        self.classes_, self._model, self._run = classes, run.model, run
-        return self
+            class_of[category] = index_of[label]
+        return self._become(_Fitted(run.model, classes, class_of), run)
 
     def predict(self, X: Any) -> np.ndarray:
-        best = [categories[:, 0] for _, categories in self._top_categories(X, 1)]
-        return self.classes_[self._class_of[np.concatenate([np.empty(0, dtype=np.int64), *best])]]
+        fitted = self._fitted()
+        return fitted.classes[
+            np.concatenate([best[:, 0] for _, best in fitted.top_categories(fitted.titles(X), 1)])
+        ]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """[n, classes], in the order of `classes_`."""
-        check_is_fitted(self)
-        chunks = [np.empty((0, len(self.classes_)))]
-        for probabilities, categories in self._top_categories(X, len(self._class_of)):
-            chunks.append(chunk := np.zeros((len(categories), len(self.classes_))))
-            np.put_along_axis(chunk, self._class_of[categories], probabilities, axis=1)
+        fitted, chunks = self._fitted(), []
+        for probabilities, classes in fitted.top_categories(fitted.titles(X), len(fitted.class_of)):
+            chunks.append(chunk := np.zeros((len(classes), len(fitted.classes))))
+            np.put_along_axis(chunk, classes, probabilities, axis=1)
             chunk /= chunk.sum(1, keepdims=True)  # float32's sums are too rough for scikit-learn's checks
         return np.concatenate(chunks)
+
+    def categorize(self, X: Any, min_precision: float | None = None) -> dict[str, np.ndarray]:
+        """The columns that the `predict` command adds. A row with no text gets None and a confidence of NaN."""
+        fitted = self._fitted()
+        titles = fitted.titles(X)
+        confidences, best = (
+            np.concatenate(part)[:, 0] for part in zip(*fitted.top_categories(titles, 1), strict=True)
+        )
+        is_read = np.fromiter(map(has_text, titles), dtype=bool)
+        columns = {
+            "predicted_category": np.where(is_read, fitted.classes[best].astype(object), np.array(None)),
+            "confidence": np.where(is_read, confidences, np.nan),
+        }
+        if min_precision is not None:
+            limit = review_limit(fitted.model.card.confidence_limits, min_precision)
+            columns["needs_review"] = ~is_accepted(columns["confidence"], limit)
+        return columns
+
+    def add_categories(
+        self, categories: Mapping[Any, Any] | Iterable[Any], descriptions: Mapping[Any, str] | None = None
+    ) -> Self:
+        """Takes `{name: [titles]}` or a list of names, and trains nothing. No saved folder changes.
+
+        `descriptions` say what the new labels mean, if they are codes.
+        """
+        model, classes, class_of = self._fitted()
+        new = new_categories_of(categories, model.card.reading)
+        grown = extending.with_added(
+            model,
+            [(cell_text(label).strip(), titles) for label, titles in new],
+            {cell_text(label): str(text) for label, text in (descriptions or {}).items()},
+        )
+        labels = [*classes.tolist(), *(as_label_of(classes, label) for label, _ in new)]
+        if len(set(labels)) < len(labels):
+            raise UserError(f"the category {Counter(labels).most_common(1)[0][0]!r} would occur twice")
+        every, index = np.unique(
+            np.array(labels, object if classes.dtype == object else None), return_inverse=True
+        )
+        return self._become(_Fitted(grown, every, np.concatenate([index[class_of], index[len(classes) :]])))
+
+    def remove_categories(self, categories: Iterable[Any]) -> Self:
+        """Their products then go to the next best category. No saved folder changes."""
+        model, classes, class_of = self._fitted()
+        names = (
+            [categories]
+            if isinstance(categories, str) or not isinstance(categories, Iterable)
+            else categories
+        )
+        smaller = extending.without(model, [cell_text(plain_value(name)) for name in names])
+        kept = category_indices(smaller.card.categories, model.card.categories)
+        gone = np.setdiff1d(np.arange(len(class_of)), kept)
+        is_gone = np.isin(
+            category_indices(list(map(cell_text, classes.tolist())), model.card.categories), gone
+        )
+        is_gone[class_of[gone]] = True
+        return self._become(_Fitted(smaller, classes[~is_gone], np.cumsum(~is_gone)[class_of[kept]] - 1))
+
+    @property
+    def card_(self) -> ModelCard:
+        return self._fitted().model.card
 
     @property
     def metrics_(self) -> dict[str, Any]:
@@ -159,16 +253,16 @@ class Categorizer(ClassifierMixin, BaseEstimator):
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
         """Writes a folder that the commands open. After `fit`, it has the metrics, the audit and the report too."""
-        check_is_fitted(self)
+        model, classes, class_of = self._fitted()
         own = {
             "parameters": self._plain_parameters(),
-            "categories": list(self._model.card.categories),
-            "classes": self.classes_.tolist(),
-            "dtype": self.classes_.dtype.str,
-            "class_of": self._class_of.tolist(),
+            "categories": list(model.card.categories),
+            "classes": classes.tolist(),
+            "dtype": classes.dtype.str,
+            "class_of": class_of.tolist(),
         }
         with writing_to(Path(folder)), output_folder(Path(folder), overwrite) as staging:
-            getattr(self, "_run", self._model).save(staging)
+            (getattr(self, "_run", None) or model).save(staging)
             (staging / _FILE).write_text(json.dumps(own, indent=2) + "\n", encoding="utf-8")
 
     @classmethod
@@ -204,7 +298,7 @@ class Categorizer(ClassifierMixin, BaseEstimator):
 
     def _plain_parameters(self) -> dict[str, Any]:
         """As JSON values. A grid search gives NumPy's numbers."""
-        values = {name: _plain(value) for name, value in self.get_params().items()}
+        values = {name: plain_value(value) for name, value in self.get_params().items()}
         columns, descriptions = self.text_columns, self.descriptions
         if columns is not None:
             values["text_columns"] = [columns] if isinstance(columns, str) else list(map(str, columns))
@@ -212,43 +306,32 @@ class Categorizer(ClassifierMixin, BaseEstimator):
             values["descriptions"] = {cell_text(label): str(text) for label, text in descriptions.items()}
         return values | {
             "encoder": self.encoder and fspath(self.encoder),
+            "init_from": self.init_from and fspath(self.init_from),
             "device": self.device and str(self.device),
             "random_state": values["random_state"] if isinstance(values["random_state"], int) else None,
         }
 
     def _fitted_run(self) -> Run:
         check_is_fitted(self)
-        if not hasattr(self, "_run"):
+        if (run := getattr(self, "_run", None)) is None:
             raise AttributeError(
-                "a loaded model has no run: its metrics, audit and report are files in its folder"
+                "a loaded or changed model has no run: its metrics, audit and report are in the folder it was saved to"
             )
-        return self._run
+        return run
 
-    def _top_categories(self, X: Any, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        check_is_fitted(self)
-        model = self._model
-        titles, _ = titles_of(X, model.card.reading)
-        for start in range(0, len(titles), _CHUNK_ROWS):
-            probabilities, categories = model.top_categories(
-                model.tokenize(titles[start : start + _CHUNK_ROWS]), count
-            )
-            yield probabilities.numpy(), categories.numpy()
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
 
+    def _fitted(self) -> _Fitted:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        with _SWAPPING:
+            return _Fitted(self._model, self.classes_, self._class_of)
 
-def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _classes(labels: list[Any], y: Any) -> np.ndarray:
-    try:
-        distinct = sorted({_plain(label) for label in labels})
-    except TypeError:
-        distinct = [None]
-    if not isinstance(distinct[0], str | int | float):
-        kinds = ", ".join(sorted({type(label).__name__ for label in labels}))
-        raise UserError(f"the labels must be all text or all numbers, and are: {kinds}")
-    is_numeric_array = isinstance(dtype := getattr(y, "dtype", None), np.dtype) and dtype.kind in "biuf"
-    return np.array(distinct, object if isinstance(distinct[0], str) else dtype if is_numeric_array else None)
+    def _become(self, fitted: _Fitted, run: Run | None = None) -> Self:
+        with _SWAPPING:
+            (self._model, self.classes_, self._class_of), self._run = fitted, run
+        return self
 
 
 def _beside(data: Catalogue, X: Any, y: Any) -> Catalogue:

@@ -19,7 +19,7 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message} (see {self.prog} --help)\n")
 
-    def add_columns(self, default: str, with_label: bool) -> None:
+    def add_columns(self, default: str, with_query: bool = True) -> None:
         self.add_argument(
             "--text-column",
             nargs="+",
@@ -27,19 +27,18 @@ class Parser(argparse.ArgumentParser):
             metavar="NAME",
             help=f"the columns to read and join (default: {default})",
         )
-        self.add_argument("--query-column", metavar="NAME", help=f"for relevance (default: {default})")
-        if with_label:
-            self.add_argument(
-                "--label-column", metavar="NAME", help=f"the category column (default: {default})"
-            )
+        if with_query:
+            self.add_argument("--query-column", metavar="NAME", help=f"for relevance (default: {default})")
+        self.add_argument("--label-column", metavar="NAME", help=f"the category column (default: {default})")
 
-    def add_file_options(self) -> None:
+    def add_file_options(self, with_products: bool = True) -> None:
         self.add_argument(
             "--encoding", metavar="NAME", help="of text files, such as cp1252 (default: detected)"
         )
         self.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the one with the columns)")
-        products_help = "the products' text, for files that have only their ids, as ESCI's do"
-        self.add_argument("--products", type=Path, metavar="FILE", help=products_help)
+        if with_products:
+            products_help = "the products' text, for files that have only their ids, as ESCI's do"
+            self.add_argument("--products", type=Path, metavar="FILE", help=products_help)
 
     def add_hardware(self) -> None:
         self.add_argument("--amp", action="store_true", help="mixed precision, where the hardware has it")

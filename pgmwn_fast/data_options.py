@@ -28,7 +28,7 @@ def add_data_options(parser: Parser) -> None:
     add("--valid", type=Path, metavar="FILE", help="rows to pick the best epoch (default: a tenth of --data)")
     add("--test", type=Path, metavar="FILE", help="rows to report on (without --valid: another tenth)")
     add("--meta-data", type=Path, metavar="FILE", help="trusted rows for the meta batches")
-    parser.add_columns("found by name", with_label=True)
+    parser.add_columns("found by name")
     parser.add_file_options()
     add("--group-column", metavar="NAME", help="rows with one value in it stay on one side of the split")
     add("--category-depth", type=int, metavar="N", help="cut category paths to N levels")

@@ -4,31 +4,47 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
 
 from pgmwn_fast.command_line import Parser, run_command
-from pgmwn_fast.model_options import add_model_options, open_models
+from pgmwn_fast.errors import UserError
+from pgmwn_fast.model_options import add_model_options, evaluation, limit_for, open_models
+from pgmwn_fast.report.outputs import output_file, refuse_to_replace
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from pgmwn_fast.data.catalogue import read_catalogue
-    from pgmwn_fast.data.formats.source import FileOptions
-    from pgmwn_fast.tasks.scoring import label_indices, score_catalogue
+    from pgmwn_fast.report.acceptance import acceptance
+    from pgmwn_fast.report.evaluation import Evaluation, side_by_side, write_category_scores
 
-    models, gains = open_models(arguments)
-    card = models.card
-    reading = card.reading.for_other_file(
-        arguments.text_column, arguments.label_column, arguments.query_column
-    )
-    options = FileOptions(arguments.encoding, arguments.sheet, arguments.products)
-    data = read_catalogue(arguments.data, reading, options, card.categories).part("test")
-    metrics, _ = score_catalogue(models, data, label_indices(data, card.categories, "--data"), gains)
-    print(json.dumps(metrics, indent=2))
+    def evaluated(arguments: argparse.Namespace) -> Evaluation:
+        models, gains = open_models(arguments)
+        limit = limit_for(models, arguments)
+        result = evaluation(models, arguments, arguments.data, "test", gains)
+        if limit is not None:
+            result.metrics["acceptance"] = acceptance(limit, arguments.min_precision, result.predictions)
+        return result
+
+    if arguments.out:
+        refuse_to_replace(arguments.out, {"--data": [arguments.data], "--valid": [arguments.valid]})
+    with output_file(arguments.out, arguments.overwrite) if arguments.out else nullcontext() as out:
+        first, second = evaluated(arguments), None
+        if arguments.against:
+            other = {"model": [arguments.against], "weights": None, "locales": None}
+            second = evaluated(argparse.Namespace(**vars(arguments) | other))
+            if bool(first.data.queries) != bool(second.data.queries):
+                raise UserError("--against was trained for another --task than --model")
+        if out:
+            write_category_scores(out, first, second)
+    print(json.dumps(first.metrics if second is None else side_by_side(first, second), indent=2))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser("evaluate", __doc__)
     add_model_options(parser)
-    parser.add_columns("as in training", with_label=True)
+    parser.add_argument("--against", type=Path, metavar="DIR", help="another model, to set beside --model")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="a table of scores per category")
+    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     return run_command(parser, _evaluate, argv)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pgmwn_fast.command_line import Parser, run_command
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.model_options import add_model_options, open_models
+from pgmwn_fast.model_options import add_model_options, limit_for, open_models
 from pgmwn_fast.report.outputs import output_file
 
 
@@ -21,7 +21,7 @@ def _predict(arguments: argparse.Namespace) -> None:
         models, gains = open_models(arguments)
         reading = models.card.reading.for_other_file(arguments.text_column, None, arguments.query_column)
         options = FileOptions(arguments.encoding, arguments.sheet, arguments.products)
-        answers = Answers(models, arguments.top_k, gains)
+        answers = Answers(models, arguments.top_k, gains, limit_for(models, arguments))
         rows = write_predictions(answers, arguments.data, out, reading, options, arguments.exact)
     print(f"Wrote {rows} rows to {arguments.out}")
 
@@ -35,7 +35,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--exact", action="store_true", help=exact_help)
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
     parser.add_argument("--top-k", type=int, default=1, metavar="K", help="categories per row (default: 1)")
-    parser.add_columns("as in training", with_label=False)
     return run_command(parser, _predict, argv)
 
 

@@ -1,12 +1,12 @@
 """Titles and labels from lists, arrays, Series and DataFrames, with no import of a DataFrame library."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pgmwn_fast.data.cells import join_text
+from pgmwn_fast.data.cells import cell_text, join_text
 from pgmwn_fast.data.columns import plain_name
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.errors import UserError
@@ -29,6 +29,49 @@ def labels_of(values: Any, name: str = "y") -> list[Any]:
     if cells.size != len(cells):
         raise UserError(f"{name} must have one value per product, and has {cells.shape[1]}")
     return cells.ravel().tolist()
+
+
+def plain_value(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def classes_of(labels: list[Any], y: Any) -> np.ndarray:
+    """The distinct `labels`, sorted, in the type that they had in `y`."""
+    try:
+        distinct = sorted({plain_value(label) for label in labels})
+    except TypeError:
+        distinct = [None]
+    if not isinstance(distinct[0], str | int | float):
+        kinds = ", ".join(sorted({type(label).__name__ for label in labels}))
+        raise UserError(f"the labels must be all text or all numbers, and are: {kinds}")
+    is_numeric_array = isinstance(dtype := getattr(y, "dtype", None), np.dtype) and dtype.kind in "biuf"
+    return np.array(distinct, object if isinstance(distinct[0], str) else dtype if is_numeric_array else None)
+
+
+def as_label_of(classes: np.ndarray, label: Any) -> Any:
+    """`label` as text or as a number, whichever `classes` are."""
+    text = cell_text(label).strip()
+    try:
+        return text if classes.dtype == object else float(text) if classes.dtype.kind == "f" else int(text)
+    except ValueError:
+        raise UserError(
+            f"the model's labels are numbers such as {classes[0]}, and {label!r} is not"
+        ) from None
+
+
+def new_categories_of(categories: Any, reading: Reading) -> list[tuple[Any, list[str]]]:
+    """Labels and their titles, from a mapping, from such pairs, or from labels alone."""
+    if isinstance(categories, str) or not isinstance(categories, Iterable):
+        categories = [categories]
+    items = categories.items() if isinstance(categories, Mapping) else categories
+    pairs = (item if isinstance(item, tuple) else (item, None) for item in items)
+    return [
+        (
+            plain_value(label),
+            titles_of([titles] if titles is None or isinstance(titles, str) else titles, reading)[0],
+        )
+        for label, titles in pairs
+    ]
 
 
 def _column(header: list[str], names: Sequence[str]) -> int:

@@ -33,6 +33,8 @@ class Settings:
     checkpoint_seconds: float = 60
     tensorboard: str | None = None
     """A folder for its logs."""
+    init_from: str | None = None
+    """The folder of a model to start from, in place of `encoder`."""
 
     def __post_init__(self) -> None:
         bounds = {

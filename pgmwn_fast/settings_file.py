@@ -39,10 +39,13 @@ def option_values(parser: Parser, arguments: argparse.Namespace) -> dict[str, An
 
 
 def write_settings(path: Path, values: dict[str, Any]) -> None:
-    plain = {
-        name: str(value.absolute()) if isinstance(value, Path) else value for name, value in values.items()
-    }
-    path.write_text(tomli_w.dumps(plain), encoding="utf-8", errors="replace")
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(plain, value))
+        return str(value.absolute()) if isinstance(value, Path) else value
+
+    table = {name: plain(value) for name, value in values.items()}
+    path.write_text(tomli_w.dumps(table), encoding="utf-8", errors="replace")
 
 
 def with_settings_file(

@@ -5,6 +5,7 @@ import gc
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from pgmwn_fast.command_line import Parser, run_command
 from pgmwn_fast.data_options import add_data_options, read_inputs
 from pgmwn_fast.disk import writing_to
 from pgmwn_fast.recipes import DEFAULT_METHOD
+from pgmwn_fast.report.outputs import refuse_to_replace
 from pgmwn_fast.report.run_folder import ROWS_OF, RunFolder, default_run_folder
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.settings_file import add_settings_option, option_values, with_settings_file, write_settings
@@ -23,20 +25,36 @@ if TYPE_CHECKING:
 
 # These change no result: a run does not store them, and may be resumed with others.
 _INCIDENTAL = ("out", "tensorboard", "checkpoint-seconds")
+_FOR_REVIEW = ("label_audit.csv", "unlabelled.csv")
 
 
 def _identity(options: dict[str, Any], inputs: "Inputs") -> dict[str, Any]:
     """A file counts by its rows and not by its name, so it may be moved."""
-    from importlib.metadata import version
-
     from pgmwn_fast.report.digests import digest
 
     parts = {"data": inputs.data, "valid": inputs.valid, "test": inputs.test, "meta-data": inputs.trusted}
+    rows = parts | {"corrections": inputs.data.reviewed}
     return {
-        **{f"--{name}": value for name, value in options.items() if not isinstance(value, Path)},
-        **{f"{ROWS_OF} --{name}": digest(part) for name, part in parts.items() if part is not None},
-        "the version of pgmwn_fast": version("pgmwn_fast"),
+        **{
+            f"--{name}": value
+            for name, value in options.items()
+            if not isinstance(value, Path) and name not in rows
+        },
+        **{f"{ROWS_OF} --{name}": digest(part) for name, part in rows.items() if part is not None},
     }
+
+
+def _corrected(inputs: "Inputs", arguments: argparse.Namespace) -> "Inputs":
+    if not arguments.corrections:
+        return inputs
+    from pgmwn_fast.data.corrections import with_corrections
+
+    known: Sequence[str] = ()
+    if arguments.init_from:  # it may have categories that were added since, and that no row has yet
+        from pgmwn_fast.models.saved import read_card
+
+        known = read_card(arguments.init_from).categories
+    return replace(inputs, data=with_corrections(inputs.data, arguments.corrections, known))
 
 
 @contextmanager
@@ -56,8 +74,12 @@ def _train(parser: Parser, argv: Sequence[str] | None, arguments: argparse.Names
     options = {
         name: value for name, value in option_values(parser, arguments).items() if name not in _INCIDENTAL
     }
-    inputs = read_inputs(arguments)
-    folder = RunFolder(arguments.out or default_run_folder(arguments.resume), _identity(options, inputs))
+    out = arguments.out or default_run_folder(arguments.resume)
+    refuse_to_replace(out, {"--init-from": [arguments.init_from]})
+    for name in _FOR_REVIEW:
+        refuse_to_replace(out / name, {"--corrections": arguments.corrections or ()})
+    inputs = _corrected(read_inputs(arguments), arguments)
+    folder = RunFolder(out, _identity(options, inputs))
     with folder.claimed(arguments.resume, arguments.overwrite):
         if arguments.resume and folder.is_finished():
             print(f"This run has already finished. Its results are in {folder.path}")
@@ -68,8 +90,9 @@ def _train(parser: Parser, argv: Sequence[str] | None, arguments: argparse.Names
 
         run = fit(inputs, settings, folder.checkpoints)
         run.metrics |= {"method": arguments.method, "synthetic_data": arguments.data is None}
-        encoder = run.metrics["settings"]["encoder"]
-        options["encoder"] = Path(encoder) if Path(encoder).is_dir() else encoder
+        if not arguments.init_from:
+            encoder = run.metrics["settings"]["encoder"]
+            options["encoder"] = Path(encoder) if Path(encoder).is_dir() else encoder
         with writing_to(folder.path), folder.results() as staging:
             run.save(staging)
             write_settings(staging / "settings.toml", options)
@@ -84,6 +107,8 @@ def _train(parser: Parser, argv: Sequence[str] | None, arguments: argparse.Names
                 ),
             )
     print(f"The model, metrics.json and label_audit.csv are in {folder.path}")
+    if unlabelled := inputs.data.unlabelled:
+        print(f"unlabelled.csv has suggestions for the {len(unlabelled)} rows with no label.")
     print(f"Open {folder.path / 'report.html'} in a browser to see the results.")
 
 
@@ -93,6 +118,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     add_training_options(parser)
     add = parser.add_argument
     add("--method", default=DEFAULT_METHOD, metavar="NAME", help=f"{METHOD_HELP} (default: %(default)s)")
+    add("--init-from", type=Path, metavar="DIR", help="start from this model, whose categories match by name")
+    corrections_help = "label_audit.csv or unlabelled.csv, with reviewed_category filled in"
+    add("--corrections", type=Path, nargs="+", action="extend", metavar="FILE", help=corrections_help)
     add("--seed", type=int, default=0, metavar="N", help="default: %(default)s")
     add("--out", type=Path, metavar="DIR", help="for the model and its results (default: a new pgmwn-run)")
     add("--overwrite", action="store_true", help="replace the run in --out, once the new one has succeeded")

@@ -57,5 +57,5 @@ def settings_from(arguments: argparse.Namespace, method: str, seed: int) -> Sett
             head_rate=recipe.head_rate * factor,
         )
     given = {name: value for name, value in vars(arguments).items() if name in Settings.__dataclass_fields__}
-    given.update(recipe=recipe, seed=seed)
+    given.update(recipe=recipe, seed=seed, init_from=(start := given.get("init_from")) and str(start))
     return Settings(**given)

@@ -13,7 +13,7 @@ from pgmwn_fast.data.choice import describe_choice, describe_examples, warn_of_l
 from pgmwn_fast.data.columns import ID_NAMES, SPLIT_NAMES
 from pgmwn_fast.data.formats.source import DEFAULT_OPTIONS, FileOptions
 from pgmwn_fast.data.label_column import LabelColumn
-from pgmwn_fast.data.labels import category_indices, category_names, category_texts
+from pgmwn_fast.data.labels import category_indices, category_names
 from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS
 from pgmwn_fast.data.reading import DEFAULT_READING, Reading
 from pgmwn_fast.data.relevance import in_one_spelling
@@ -30,7 +30,8 @@ _PARTS = {
     "valid": ("valid", "validation", "val", "dev"),
     "test": ("test", "testing"),
 }
-_OPTIONAL_COLUMNS = ("ids", "groups", "queries", "locales", "parts")
+_OPTIONAL_COLUMNS = ("ids", "groups", "queries", "locales", "parts", "reviewed")
+_COLUMNS = ("titles", "labels", "row_numbers", *_OPTIONAL_COLUMNS)
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +54,11 @@ class Catalogue:
     locales: list[str] | None = None
     parts: list[str] | None = None
     """From the `split` column of a file of pairs: "train", "valid" or "test"."""
+    # The repr is what --resume compares, so it has the same fields in every release.
+    reviewed: list[bool] | None = field(default=None, repr=False)
+    """Whether a person has checked the label."""
+    unlabelled: "Catalogue | None" = field(default=None, repr=False)
+    """The records that have text and no label."""
 
     def __len__(self) -> int:
         return len(self.titles)
@@ -74,23 +80,36 @@ class Catalogue:
         logger.info("Taking the %d rows whose split is %r.", len(rows), name)
         return self.select(rows)
 
-    def category_texts(self, categories: Sequence[str]) -> list[str]:
-        """What the encoder reads for each category."""
-        return category_texts(categories, self.reading)
-
     def select(self, indices: Iterable[int]) -> "Catalogue":
         indices = list(indices)
-        optional: dict[str, Any] = {
-            name: (cells := getattr(self, name)) and [cells[i] for i in indices] for name in _OPTIONAL_COLUMNS
+        columns: dict[str, Any] = {
+            name: (cells := getattr(self, name)) and [cells[i] for i in indices] for name in _COLUMNS
         }
+        return replace(self, rows_read=len(indices), unlabelled=None, **columns)
+
+    def labelled(self, source: str) -> "Catalogue":
+        """Moves the rows whose label is empty to `unlabelled`."""
+        if not any(self.labels):
+            raise UserError(f"{source} has no row with both text and a label ({self.rows_read} rows read)")
+        if all(self.labels):
+            return self
         return replace(
-            self,
-            titles=[self.titles[i] for i in indices],
-            labels=[self.labels[i] for i in indices],
-            row_numbers=[self.row_numbers[i] for i in indices],
-            rows_read=len(indices),
-            **optional,
+            self.select(compress(range(len(self)), self.labels)),
+            rows_read=self.rows_read,
+            unlabelled=self.select(row for row, label in enumerate(self.labels) if not label),
         )
+
+    def every_row(self) -> "Catalogue":
+        """Undoes `labelled`."""
+        if self.unlabelled is None:
+            return self
+        columns: dict[str, Any] = {
+            name: (cells := getattr(self, name)) and cells + getattr(self.unlabelled, name)
+            for name in _COLUMNS
+        }
+        joined = replace(self, **columns)
+        in_order = joined.select(sorted(range(len(joined)), key=joined.row_numbers.__getitem__))
+        return replace(in_order, rows_read=self.rows_read)
 
 
 def catalogue_of(
@@ -112,7 +131,8 @@ def catalogue_of(
     texts = [join_text([title]) for title in titles]
     if max(map(len, texts), default=0) > MAX_CELL_CHARACTERS:
         raise UserError(f"a title is over the limit of {MAX_CELL_CHARACTERS:,} characters")
-    return _used_rows(texts, column, {} if groups is None else {"groups": list(map(cell_text, groups))})
+    rows = _titled_rows(texts, column, {} if groups is None else {"groups": list(map(cell_text, groups))})
+    return rows.labelled(column.source)
 
 
 def read_catalogue(
@@ -170,32 +190,36 @@ def read_catalogue(
         raise UserError(
             f"{path} has no label in column {label_name!r}. {table.offer_columns('--label-column')}"
         )
-    catalogue = _used_rows(titles, labels, cells)
+    catalogue = replace(
+        _titled_rows(titles, labels, cells), id_column=None if id_column is None else table.header[id_column]
+    )
     if reading.has_queries:
-        parts = catalogue.parts and _parts_named(catalogue.parts, path)
+        parts = catalogue.parts and _parts_named(catalogue.parts, catalogue.labels, path)
         catalogue = replace(catalogue, labels=in_one_spelling(catalogue.labels, known), parts=parts)
+    catalogue = catalogue.labelled(str(path))
     describe_examples(catalogue.titles, catalogue.labels, catalogue.queries)
-    return replace(catalogue, id_column=None if id_column is None else table.header[id_column])
+    return catalogue
 
 
-def _parts_named(cells: list[str], path: Path) -> list[str]:
+def _parts_named(cells: list[str], labels: list[str], path: Path) -> list[str]:
     part_of = {name: part for part, names in _PARTS.items() for name in names}
     try:
-        return [part_of[cell.strip().casefold()] for cell in cells]
+        names = (cell.strip().casefold() for cell in cells)
+        return [
+            part_of[name] if label else part_of.get(name, "train")
+            for name, label in zip(names, labels, strict=True)
+        ]
     except KeyError as error:
         raise UserError(f"{path}: the column 'split' takes {', '.join(_PARTS)}, and has {error}") from None
 
 
-def _used_rows(titles: list[str], column: LabelColumn, cells: Mapping[str, list[str]]) -> Catalogue:
+def _titled_rows(titles: list[str], column: LabelColumn, cells: Mapping[str, list[str]]) -> Catalogue:
     labels, reading = column.resolve(titles)
-    is_used = [bool(title and label) for title, label in zip(titles, labels, strict=True)]
-    if not any(is_used):
-        raise UserError(f"{column.source} has no row with both text and a label ({len(titles)} rows read)")
-    used: dict[str, Any] = {name: list(compress(values, is_used)) or None for name, values in cells.items()}
+    used: dict[str, Any] = {name: list(compress(values, titles)) or None for name, values in cells.items()}
     return Catalogue(
-        list(compress(titles, is_used)),
-        list(compress(labels, is_used)),
-        list(compress(range(1, len(titles) + 1), is_used)),
+        list(compress(titles, titles)),
+        list(compress(labels, titles)),
+        list(compress(range(1, len(titles) + 1), titles)),
         rows_read=len(titles),
         reading=reading,
         **used,

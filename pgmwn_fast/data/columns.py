@@ -29,6 +29,9 @@ ID_NAMES = _names(
     """id, example id, product id, item id, sku, asin, parent asin, handle, uniq id, artikelnummer, артикул, gtin, ean,
     upc, barcode"""
 )
+REVIEWED_NAMES = _names(
+    "reviewed_category, reviewed label, corrected category, correct category, corrected label, correction, new category"
+)
 CATALOGUE_COLUMNS: Wanted = (TEXT_NAMES, LABEL_NAMES, ID_NAMES)
 
 QUERY_NAMES = _names("query, search query, search term, query text, keyword, keywords")

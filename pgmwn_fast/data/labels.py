@@ -8,6 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -59,6 +60,13 @@ def category_indices(labels: Sequence[str], names: Sequence[str]) -> np.ndarray:
         label: index_of_key.setdefault(label_key(label), len(index_of_key)) for label in dict.fromkeys(labels)
     }
     return np.fromiter(map(index_of.__getitem__, labels), dtype=np.int64, count=len(labels))
+
+
+def suggestion(label: str, names: Sequence[str]) -> str:
+    """A sentence that offers the name closest to an unknown label, or nothing."""
+    key, name_of = label_key(label), {label_key(name): name for name in names}
+    close = [path for path in name_of if path.endswith(f" > {key}")] or get_close_matches(key, name_of, 1)
+    return f" Did you mean {name_of[close[0]]!r}?" if close else ""
 
 
 def _levels(path: str, separator: str | None) -> list[str]:

@@ -1,6 +1,5 @@
 """A seeded split that keeps near-identical titles on one side, and a row on its side as the file grows."""
 
-import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -9,10 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmwn_fast.data.catalogue import Catalogue, category_indices, category_names
+from pgmwn_fast.data.hashing import hashes
 from pgmwn_fast.data.tokens import plain_text
 from pgmwn_fast.errors import UserError
 
 HELD_OUT_SHARE = 0.1
+_NO_KEYS = np.zeros(0, dtype=np.uint64)
 _NOT_LETTERS = re.compile(r"[\W\d_]+")
 _NOT_ASCII_LETTERS = bytes(code for code in range(128) if not chr(code).isalpha())
 
@@ -27,11 +28,14 @@ class Inputs:
     trusted: Catalogue | None = None
     """For meta batches."""
 
-    def split(self, seed: int) -> tuple[np.ndarray, Catalogue, Catalogue | None]:
+    def split(
+        self, seed: int, trained_before: np.ndarray = _NO_KEYS
+    ) -> tuple[np.ndarray, Catalogue, Catalogue | None]:
         """The training rows of `data`, the validation rows and the test rows.
 
         Without `valid`, a part of `data` is held out for it, and another for a missing `test`. Rows that a `split`
-        column marks take those places first. Pairs are split by their query.
+        column marks take those places first. Pairs are split by their query. `trained_before` are the `family_keys`
+        of an earlier model's training rows.
         """
         data = self.data
         rows = np.array(data.rows_in("train")) if data.parts else np.arange(len(data))
@@ -46,7 +50,8 @@ class Inputs:
         pool = data.select(rows) if data.parts else data
         targets = category_indices(pool.labels, category_names(pool.labels))
         shares = [HELD_OUT_SHARE] * (1 if test else 2)
-        pinned = (self.trusted.queries or self.trusted.titles) if self.trusted else ()
+        trusted = (self.trusted.queries or self.trusted.titles) if self.trusted else ()
+        pinned = np.concatenate([family_keys(trusted, seed), trained_before])
         kept, *held_out = split_rows(pool.queries or pool.titles, targets, shares, seed, pinned, pool.groups)
         return rows[kept], pool.select(held_out[0]), test or pool.select(held_out[1])
 
@@ -61,11 +66,8 @@ def _twin_key(title: str) -> bytes:
     return letters or title.encode()
 
 
-def _hashes(keys: Iterable[bytes], seed: int) -> np.ndarray:
-    digests, salt = bytearray(), f"{seed} ".encode()
-    for key in keys:
-        digests += hashlib.blake2b(salt + key, digest_size=8).digest()
-    return np.frombuffer(digests, dtype="<u8")
+def family_keys(titles: Iterable[str], seed: int) -> np.ndarray:
+    return hashes(map(_twin_key, titles), seed)
 
 
 def _first_rows(keys: np.ndarray) -> np.ndarray:
@@ -89,22 +91,22 @@ def split_rows(
     targets: np.ndarray,
     shares: Sequence[float],
     seed: int,
-    pinned: Sequence[str] = (),
+    pinned: np.ndarray = _NO_KEYS,
     groups: Sequence[str] | None = None,
 ) -> list[np.ndarray]:
     """The indices of the training rows, then of one held-out part per share.
 
     A family is the rows that twin titles and `groups` link. Its side comes from a hash and not from a quota, so it
     does not depend on the other rows, their order or their labels. Every exception moves a family into training, and
-    stays true when rows are appended: it has a category's first row, it has a twin of a `pinned` title, or a later row
-    has joined families of different sides.
+    stays true when rows are appended: it has a category's first row, one of its `family_keys` is `pinned`, or a later
+    row has joined families of different sides.
     """
-    rows, twins = np.arange(len(titles)), _hashes(map(_twin_key, titles), seed)
+    rows, twins = np.arange(len(titles)), family_keys(titles, seed)
     draws, family = twins, _first_rows(twins)
     is_founder = family == rows
     if groups is not None:
         names = [group.strip().casefold().encode() for group in groups]
-        draws = np.where(list(map(bool, names)), _hashes((b"group " + name for name in names), seed), twins)
+        draws = np.where(list(map(bool, names)), hashes((b"group " + name for name in names), seed), twins)
         first_of_group = _first_rows(draws)
         is_founder &= first_of_group == rows
         family = _families(family, first_of_group)
@@ -113,6 +115,6 @@ def split_rows(
     part_of = np.zeros(len(rows), dtype=np.int64)  # by family
     part_of[family[is_founder]] = drawn[is_founder]
     must_train = is_founder & (drawn != part_of[family])
-    must_train |= (_first_rows(targets) == rows) | np.isin(twins, _hashes(map(_twin_key, pinned), seed))
+    must_train |= (_first_rows(targets) == rows) | np.isin(twins, pinned)
     part_of[family[must_train]] = 0
     return [np.flatnonzero(part_of[family] == part) for part in range(len(shares) + 1)]

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,19 @@ MARKS = 4
 ID_MASK = (1 << MARK_SHIFT) - 1
 
 _CHUNK = 4096
+# A call sets the tokenizer's truncation, which fails or misleads while another thread encodes.
+_TOKENIZING = Lock()
 _FEWEST_PRODUCT_TOKENS = 4
 # Tokenising a whole cell only to cut it would make the time grow with the cell.
-_CHARACTERS_PER_TOKEN = 32
-_CHARACTERS_TO_CLEAN = 50_000
+CHARACTERS_PER_TOKEN = 32
+CHARACTERS_TO_CLEAN = 50_000
 # Only the names of HTML's own tags: in "Cable <USB-C>", the brackets are the seller's.
 _TAG_NAMES = (
     "a|abbr|article|b|big|blockquote|body|br|center|code|col|colgroup|dd|del|div|dl|dt|em|figcaption|figure|font|h[1-6]"
     "|head|hr|html|i|iframe|img|ins|li|link|mark|meta|nobr|o:p|ol|p|pre|s|section|small|span|strike|strong|sub|sup"
     "|table|tbody|td|tfoot|th|thead|tr|u|ul|wbr"
 )
-_MARKUP = re.compile(
+MARKUP = re.compile(
     r"<(script|style)\b[^<>]*>.*?(?:</\1\s*>|\Z)|<!--.*?(?:-->|\Z)|<!\[CDATA\[|\]\]>"
     rf"|</?(?:{_TAG_NAMES})(?:\s++[\w:-]++\s*=[^<>]*+|\s*/?)(?:>|\Z)",
     re.IGNORECASE | re.DOTALL,
@@ -73,28 +76,34 @@ class Tokens:
 
 def plain_text(text: str) -> str:
     """What the model reads of a cell: no HTML tags or entities, and accents in one form."""
-    text = text[:_CHARACTERS_TO_CLEAN]
+    text = text[:CHARACTERS_TO_CLEAN]
     if "&" in text:
         text = html.unescape(html.unescape(text))  # feeds often escape what was escaped already
     if "<" in text:
-        text = " ".join(_MARKUP.sub(" ", text).split())
+        text = " ".join(MARKUP.sub(" ", text).split())
     return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def has_text(title: str) -> bool:
+    """A cell of dashes or of empty tags says no more than an empty one."""
+    return any(map(str.isalnum, plain_text(title)))
 
 
 def tokenize(
     tokenizer: Any, texts: Sequence[str], max_tokens: int, queries: Sequence[str] | None = None
 ) -> Tokens:
     def cleaned(part: Sequence[str]) -> list[str]:
-        return [plain_text(text)[: max_tokens * _CHARACTERS_PER_TOKEN] for text in part]
+        return [plain_text(text)[: max_tokens * CHARACTERS_PER_TOKEN] for text in part]
 
     ids = [np.zeros(0, dtype=np.int32)]
     lengths: list[int] = []
     for start in range(0, len(texts), _CHUNK):
         chunk = slice(start, start + _CHUNK)
-        if queries is None:
-            rows = _encode(tokenizer, max_tokens, True, cleaned(texts[chunk]))["input_ids"]
-        else:
-            rows = _marked_pairs(tokenizer, max_tokens, cleaned(queries[chunk]), cleaned(texts[chunk]))
+        with _TOKENIZING:
+            if queries is None:
+                rows = _encode(tokenizer, max_tokens, True, cleaned(texts[chunk]))["input_ids"]
+            else:
+                rows = _marked_pairs(tokenizer, max_tokens, cleaned(queries[chunk]), cleaned(texts[chunk]))
         rows = [row or [0] for row in rows]  # a tokenizer with no special tokens can give none
         ids.append(np.fromiter(chain.from_iterable(rows), dtype=np.int32))
         lengths.extend(map(len, rows))

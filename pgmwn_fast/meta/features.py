@@ -24,6 +24,11 @@ class ItemFeatures(NamedTuple):
     """[N] how far that category lies from the nearest other one."""
     has_soft_label: Tensor | None = None
     """[N] if set, the loss has a second term, on the model's own label, for the rows that are True."""
+    is_trusted: Tensor | None = None
+    """[N] if set, the rows that are True get a weight of at least 1."""
+
+    def trusting(self, weights: Tensor) -> Tensor:
+        return weights if self.is_trusted is None else weights.where(~self.is_trusted | (weights > 1), 1)
 
 
 def label_margins(logits: Tensor, target: Tensor) -> Tensor:

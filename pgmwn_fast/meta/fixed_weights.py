@@ -28,7 +28,7 @@ class SuperLossWeights(nn.Module):
 
     def forward(self, features: ItemFeatures) -> Weighting:
         excess = (features.distance - self.mean_loss(features.distance.mean())) / self._regularization
-        weights = torch.exp(-_lambert_w((excess / 2).clamp_min(-1 / math.e)))
+        weights = features.trusting(torch.exp(-_lambert_w((excess / 2).clamp_min(-1 / math.e))))
         return Weighting(weights, weights)
 
 

@@ -109,7 +109,7 @@ class PaperWeightNet(nn.Module):
 
     def forward(self, features: ItemFeatures) -> Weighting:
         keys = _prior_keys(features)
-        weights = self.weigher(features.item, features.category, keys).sigmoid()
+        weights = features.trusting(self.weigher(features.item, features.category, keys).sigmoid())
         if not self._priors or not torch.is_grad_enabled():
             return Weighting(weights, weights)
         with_category = torch.cat([weights[:, None], features.category], dim=1)
@@ -159,7 +159,8 @@ class PriorWeightNet(nn.Module):
         mean, mean_square = self.moments(torch.stack([keys, keys.square()]).mean(2, keepdim=True))
         scalars = (keys - mean) * ((mean_square - mean.square()).clamp_min(0) + 1e-4).rsqrt()
         learned = self.weigher(F.normalize(features.item), F.normalize(features.category), scalars)
-        weights = (self._anchor(features.distance) + learned.tanh() if self._anchored else learned).sigmoid()
+        logits = self._anchor(features.distance) + learned.tanh() if self._anchored else learned
+        weights = features.trusting(logits.sigmoid())
 
         coefficients = _with_mean_one(weights)
         if features.has_soft_label is not None:

@@ -58,16 +58,19 @@ class Classifier(nn.Module):
         return self.head(items, names, RegularRows(0, titles.samples, interleaved=True))
 
     def _batches(self, tokens: Tokens) -> Iterator[tuple[slice, TokenBatch]]:
-        self.eval()
+        if self.training:
+            self.eval()
         packer, size = self.packer(tokens), _INFERENCE_BATCH[self.device.type]
         for start in range(0, len(tokens), size):
             rows = slice(start, start + size)
             yield rows, packer.pack(tokens.select(rows)).to(self.device)
 
     @torch.no_grad()
+    def embeddings(self, texts: Tokens) -> Tensor:
+        return torch.cat([self.embed(batch) for _, batch in self._batches(texts)])
+
     def encode_names(self, names: Tokens) -> None:
-        for rows, batch in self._batches(names):
-            self.head.names[rows] = self.embed(batch)
+        self.head.names.copy_(self.embeddings(names))
 
     @torch.no_grad()
     def infer(self, titles: Tokens) -> Iterator[tuple[slice, Scores]]:

@@ -60,6 +60,11 @@ class Encoder(nn.Module, ABC):
         """A promise that only these tokens will be seen, which an encoder may use to skip the others' rows."""
 
 
+def last_states(model: Any, **inputs: Tensor) -> Tensor:
+    """[N, length, D] from a `transformers` model."""
+    return (model.get_encoder() if model.config.is_encoder_decoder else model)(**inputs).last_hidden_state
+
+
 class GeneralEncoder(Encoder):
     """Any `AutoModel`. It records nothing on the tape, so its meta step takes the general path."""
 
@@ -78,10 +83,8 @@ class GeneralEncoder(Encoder):
             inputs["inputs_embeds"] = words + nn.functional.embedding(batch.marks, mark_table)
         # The model keeps its configuration's own dropout rates; ours only switches them on.
         self.model.train(self.training and self.dropout > 0)
-        reader = self.model.get_encoder() if self.model.config.is_encoder_decoder else self.model
         with twice_differentiable():
-            output = reader(**inputs)
-        return output.last_hidden_state.flatten(0, 1)
+            return last_states(self.model, **inputs).flatten(0, 1)
 
     def to_transformers(self) -> Any:
         return self.model

@@ -1,7 +1,7 @@
 """Classifiers that score an item against the encoded category names."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +11,8 @@ from pgmwn_fast.data.tokens import MARKS
 from pgmwn_fast.meta import tape
 from pgmwn_fast.meta.rows import RegularRows
 from pgmwn_fast.meta.weight_nets import xavier_linear
+
+_BY_CATEGORY = {"names", "shift", "offsets", "last.weight", "last.bias"}
 
 
 class Scores(NamedTuple):
@@ -40,8 +42,18 @@ class Head(nn.Module, ABC):
         self.register_buffer("shift", torch.zeros(categories))
         self.register_parameter("mark_table", None)
 
+    def with_categories(self, places: Tensor) -> Self:
+        """A copy whose category i is this one's `places[i]`, or untrained if that is past the last."""
+        head = type(self)(len(places), self.names.shape[1]).to(self.names)
+        state, untrained, is_known = self.state_dict(), head.state_dict(), places < len(self.names)
+        for name in state.keys() & _BY_CATEGORY:
+            untrained[name][is_known] = state[name][places[is_known]]
+            state[name] = untrained[name]
+        head.load_state_dict(state)
+        return head.train(self.training)
+
     @abstractmethod
-    def forward(self, items: Tensor, names: Tensor, rows: RegularRows) -> Scores:
+    def forward(self, items: Tensor, names: Tensor, rows: RegularRows | None) -> Scores:
         """`items` [N, D] and `names` [C, D] come from the encoder. `rows` gives each item's sample."""
 
 
@@ -50,13 +62,36 @@ class CosineHead(Head):
 
     scale = 20.0
     max_margin = 0.1
+    _kept_table: tuple[object, Tensor] | None = None
 
     def __init__(self, categories: int, width: int) -> None:
         super().__init__(categories, width)
         self.offsets = nn.Parameter(torch.zeros(categories, width))
 
-    def forward(self, items: Tensor, names: Tensor, rows: RegularRows) -> Scores:
-        table = F.normalize(F.normalize(names) + self.offsets)
+    def train(self, mode: bool = True) -> Self:
+        self._kept_table = None  # the offsets change through a flat buffer, unseen by their version counter
+        return super().train(mode)
+
+    def _table(self, names: Tensor) -> Tensor:
+        """With thousands of categories, making it takes longer than encoding a title."""
+
+        def made() -> Tensor:
+            return F.normalize(F.normalize(names) + self.offsets)
+
+        if (
+            self.training
+            or torch.is_grad_enabled()
+            or torch.compiler.is_compiling()
+            or names is not self.names
+        ):
+            return made()
+        key, kept = [(part._version, part.data_ptr()) for part in (names, self.offsets)], self._kept_table
+        if kept is None or kept[0] != key:
+            kept = self._kept_table = key, made()
+        return kept[1]
+
+    def forward(self, items: Tensor, names: Tensor, rows: RegularRows | None) -> Scores:
+        table = self._table(names)
         return Scores(tape.linear(F.normalize(items), table, None, rows), items, table)
 
 
@@ -73,7 +108,7 @@ class PaperHead(Head):
             vectors = tape.linear(vectors, layer.weight, layer.bias, rows).relu()
         return vectors
 
-    def forward(self, items: Tensor, names: Tensor, rows: RegularRows) -> Scores:
+    def forward(self, items: Tensor, names: Tensor, rows: RegularRows | None) -> Scores:
         scores = tape.linear(self._transform(items, rows), self._transform(names, None), None, rows)
         return Scores(scores, items, names)
 
@@ -85,7 +120,7 @@ class MlpHead(PaperHead):
         super().__init__(categories, width)
         self.last = xavier_linear(width, categories)
 
-    def forward(self, items: Tensor, names: Tensor, rows: RegularRows) -> Scores:
+    def forward(self, items: Tensor, names: Tensor, rows: RegularRows | None) -> Scores:
         hidden = self._transform(items, rows)
         return Scores(tape.linear(hidden, self.last.weight, self.last.bias, rows), hidden, self.last.weight)
 
@@ -97,7 +132,7 @@ class LinearHead(Head):
         super().__init__(categories, width)
         self.last = nn.Linear(width, categories)
 
-    def forward(self, items: Tensor, names: Tensor, rows: RegularRows) -> Scores:
+    def forward(self, items: Tensor, names: Tensor, rows: RegularRows | None) -> Scores:
         return Scores(tape.linear(items, self.last.weight, self.last.bias, rows), items, self.last.weight)
 
 

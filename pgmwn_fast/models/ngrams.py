@@ -1,20 +1,31 @@
 """A sparse linear model on token unigrams and bigrams. It sees the brands and model numbers that an encoder blurs."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
+from torch import Tensor
 
 from pgmwn_fast.data.tokens import Tokens
 
+Ids = TypeVar("Ids", np.ndarray, Tensor)
+_PART_ROWS = 32_768
+
+
+def bigram_keys(first: Ids, second: Ids) -> Ids:
+    """Of 64-bit token ids. A unigram's key is its id."""
+    return (first + 1) * 2**32 + second
+
 
 def ngram_keys(tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
-    """The text and the key of every unigram and bigram. A bigram's key has its first token in the high bits."""
+    """The text and the key of every unigram and bigram."""
     ids, owner, position = tokens.flatten()
     follows = np.flatnonzero(position > 0)
     ids = ids.astype(np.int64)
     return np.concatenate([owner, owner[follows]]), np.concatenate(
-        [ids, (ids[follows - 1] + 1) << 32 | ids[follows]]
+        [ids, bigram_keys(ids[follows - 1], ids[follows])]
     )
 
 
@@ -24,28 +35,53 @@ class NgramFeatures:
     """[F] sorted."""
     rarity: np.ndarray
     """[F] inverse document frequency."""
+    is_added: np.ndarray
+    """[F] whether it came with a category that was added after training."""
 
     @classmethod
     def of(cls, tokens: Tokens) -> "NgramFeatures":
-        keys = np.unique(ngram_keys(tokens)[1])
-        texts_with = np.bincount(cls(keys, np.ones(len(keys)))(tokens).indices, minlength=len(keys))
+        found = np.concatenate([_distinct(ngram_keys(part)[1]) for part in _parts(tokens)])
+        unweighted = cls(
+            keys := _distinct(found), np.ones(len(keys), dtype=np.float32), np.zeros(len(keys), dtype=bool)
+        )
+        texts_with = np.zeros(len(keys), dtype=np.int64)
+        for part in _parts(tokens):
+            np.add.at(texts_with, unweighted._entries(part)[1], 1)
         # What is in every text, such as a start token, gets almost nothing.
         rarity = np.log((len(tokens) + 1) / texts_with) + (texts_with < len(tokens))
-        return cls(keys, rarity.astype(np.float32))
+        return replace(unweighted, rarity=rarity.astype(np.float32))
+
+    def _entries(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The value and the column of each known n-gram, text by text, and how many each text has."""
+        owner, keys = ngram_keys(tokens)
+        order = np.argsort(keys)  # a search in this order stays in the cache
+        owner, keys = owner[order], keys[order]
+        columns = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        owner, columns = np.divmod(
+            _distinct((owner * len(self.keys) + columns)[self.keys[columns] == keys]), len(self.keys)
+        )
+        values, is_added = self.rarity[columns], self.is_added[columns]
+        # The trained n-grams are divided by their own length, so that added ones change no trained score.
+        of_trained, of_all = (np.bincount(owner, part * part)[owner] for part in (values * ~is_added, values))
+        values /= np.sqrt(np.where(is_added, of_all, of_trained))
+        return values, columns.astype(np.int32), np.bincount(owner, minlength=len(tokens))
 
     def __call__(self, tokens: Tokens) -> sparse.csr_matrix:
-        """[n, F], each row of length 1 or 0."""
-        owner, keys = ngram_keys(tokens)
-        columns = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        known = self.keys[columns] == keys
-        matrix = sparse.csr_matrix(
-            (known[known], (owner[known], columns[known])), (len(tokens), len(self.keys))
-        )
-        matrix = matrix.astype(np.float32)
-        matrix.data = self.rarity[matrix.indices]
-        lengths = np.sqrt(np.asarray(matrix.power(2).sum(1)).ravel())
-        matrix.data /= np.repeat(lengths, np.diff(matrix.indptr))
-        return matrix
+        """[n, F], each row of length 1 or 0 in its trained n-grams."""
+        values, columns, counts = map(np.concatenate, zip(*map(self._entries, _parts(tokens)), strict=True))
+        starts = np.concatenate([[0], np.cumsum(counts)])
+        return sparse.csr_matrix((values, columns, starts), (len(tokens), len(self.keys)))
+
+
+def _parts(tokens: Tokens) -> Iterator[Tokens]:
+    """The keys of a whole catalogue would take gigabytes."""
+    return (tokens.select(slice(start, start + _PART_ROWS)) for start in range(0, len(tokens), _PART_ROWS))
+
+
+def _distinct(numbers: np.ndarray) -> np.ndarray:
+    """`np.unique` hashes first, which takes many times as long as this sort."""
+    numbers = np.sort(numbers)
+    return np.delete(numbers, np.flatnonzero(numbers[1:] == numbers[:-1]))
 
 
 @dataclass(frozen=True)
@@ -59,17 +95,41 @@ class NgramModel:
         """[n, C], about 1 for a title's own category and -1 for the others."""
         return (self.features(tokens) @ self.weights).toarray() + self.bias
 
+    def of_categories(self, categories: np.ndarray) -> "NgramModel":
+        return replace(self, weights=self.weights[:, categories], bias=self.bias[categories])
+
+    def with_ngrams_of(self, tokens: Tokens) -> "NgramModel":
+        """Those that it lacks count as rare, and have no weight yet."""
+        old, new = self.features, np.setdiff1d(ngram_keys(tokens)[1], self.features.keys)
+        places = np.searchsorted(old.keys, new)
+        features = NgramFeatures(
+            np.insert(old.keys, places, new),
+            np.insert(old.rarity, places, old.rarity.max()),
+            np.insert(old.is_added, places, True),
+        )
+        starts = np.insert(self.weights.indptr, places, self.weights.indptr[places])
+        weights = sparse.csr_matrix(
+            (self.weights.data, self.weights.indices, starts), (len(starts) - 1, len(self.bias))
+        )
+        return NgramModel(features, weights, self.bias)
+
+    def followed_by(self, weights: sparse.spmatrix, bias: np.ndarray) -> "NgramModel":
+        """With more categories."""
+        weights = sparse.hstack([self.weights, weights], format="csr", dtype=np.float32)
+        return replace(self, weights=weights, bias=np.concatenate([self.bias, bias], dtype=np.float32))
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         weights = {
             "values": self.weights.data,
             "categories": self.weights.indices,
             "starts": self.weights.indptr,
         }
-        return {"keys": self.features.keys, "rarity": self.features.rarity, "bias": self.bias, **weights}
+        return {**vars(self.features), "bias": self.bias, **weights}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "NgramModel":
         shape = len(arrays["keys"]), len(arrays["bias"])
         weights = sparse.csr_matrix((arrays["values"], arrays["categories"], arrays["starts"]), shape)
         weights.check_format()  # scipy would follow a damaged index out of its arrays
-        return cls(NgramFeatures(arrays["keys"], arrays["rarity"]), weights, arrays["bias"])
+        is_added = arrays.get("is_added", np.zeros(shape[0], dtype=bool))  # format 1 has none
+        return cls(NgramFeatures(arrays["keys"], arrays["rarity"], is_added), weights, arrays["bias"])

@@ -52,5 +52,7 @@ class PackedPass:
         outputs, normalized = layers.add_norm(
             branch, residual, noise, norm.weight, norm.bias, norm.eps, self.fused
         )
+        if self._is_inference:
+            return outputs
         rules = tape.affine_rules(norm.weight, norm.bias, norm.normalized_shape, normalized)
         return tape.record(outputs, tape.nodes_of(branch, residual), rules, self._rows)

@@ -2,8 +2,9 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from pgmwn_fast.data.labels import category_indices, category_texts
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.tokens import Tokens, tokenize
 from pgmwn_fast.errors import UserError
@@ -20,8 +22,10 @@ from pgmwn_fast.models.encoder import Pooling
 from pgmwn_fast.models.heads import HEADS
 from pgmwn_fast.models.loading import load_encoder, quiet_transformers
 from pgmwn_fast.models.ngrams import NgramModel
+from pgmwn_fast.models.record import RowRecord
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 lacks the confidence limits and the record of rows."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class ModelCard:
     categories: Sequence[str]
     ngram_weight: float = 0.0
     temperature: float = 1.0
+    confidence_limits: Mapping[str, float] = field(default_factory=dict)
+    """From the validation rows. See `report.acceptance`."""
+    has_record: bool = False
+    """A model saved over another can lie beside that one's files."""
 
 
 @dataclass
@@ -43,25 +51,42 @@ class TrainedModel:
     tokenizer: Any
     card: ModelCard
     ngrams: NgramModel | None = None
+    record: RowRecord | None = None
+
+    def category_texts(self) -> list[str]:
+        return category_texts(self.card.categories, self.card.reading)
+
+    def with_categories(self, categories: Sequence[str]) -> "TrainedModel":
+        """It shares the encoder and has no n-gram model. The head keeps the categories that it knows by name."""
+        places = torch.from_numpy(category_indices(categories, self.card.categories))
+        classifier = Classifier(self.classifier.encoder, self.classifier.head.with_categories(places))
+        classifier.precision = self.classifier.precision
+        return replace(
+            self, classifier=classifier, card=replace(self.card, categories=categories), ngrams=None
+        )
 
     def tokenize(self, texts: Sequence[str], queries: Sequence[str] | None = None) -> Tokens:
         return tokenize(self.tokenizer, texts, self.card.max_tokens, queries)
 
+    def combined(self, scores: Tensor, ngram_scores: Tensor | None) -> Tensor:
+        """The logits [N, C], before the temperature."""
+        logits = self.classifier.head.scale * scores + self.classifier.head.shift
+        return logits if ngram_scores is None else logits + self.card.ngram_weight * ngram_scores.to(logits)
+
+    def calibrated(self, logits: Tensor) -> Tensor:
+        return (logits / self.card.temperature).softmax(1)
+
     def logits(self, titles: Tokens) -> Iterator[tuple[slice, Tensor]]:
-        """[batch, C] at a time, before the temperature."""
-        head = self.classifier.head
         for rows, output in self.classifier.infer(titles):
-            logits = head.scale * output.scores + head.shift
-            if self.ngrams is not None:
-                scores = torch.from_numpy(self.ngrams.scores(titles.select(rows)))
-                logits += self.card.ngram_weight * scores.to(logits)
+            ngram_scores = torch.from_numpy(self.ngrams.scores(titles.select(rows))) if self.ngrams else None
+            logits = self.combined(output.scores, ngram_scores)
             if not logits.isfinite().all():
                 raise UserError("the model's scores are not finite numbers")
             yield rows, logits
 
     def probabilities(self, titles: Tokens) -> Iterator[tuple[slice, Tensor]]:
         for rows, logits in self.logits(titles):
-            yield rows, (logits / self.card.temperature).softmax(1)
+            yield rows, self.calibrated(logits)
 
     def top_categories(self, titles: Tokens, count: int = 1) -> tuple[Tensor, Tensor]:
         """The probabilities and the indices of each title's best categories, [n, count] each, on the CPU."""
@@ -80,7 +105,9 @@ class TrainedModel:
         safetensors.torch.save_file(_unshared(self.classifier.head.state_dict()), folder / "head.safetensors")
         if self.ngrams is not None:
             safetensors.numpy.save_file(self.ngrams.to_arrays(), folder / "ngrams.safetensors")
-        card = {"format_version": FORMAT_VERSION, **asdict(self.card)}
+        if self.record is not None:
+            self.record.save(folder / "rows.safetensors")
+        card = {"format_version": FORMAT_VERSION, **asdict(self.card), "has_record": self.record is not None}
         (folder / "model.json").write_text(json.dumps(card, indent=2, ensure_ascii=False), encoding="utf-8")
         for path in [*folder.glob("*.safetensors"), *folder.glob("encoder/*.safetensors")]:
             shutil.copymode(
@@ -89,26 +116,38 @@ class TrainedModel:
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "TrainedModel":
-        if not (folder / "model.json").is_file():
-            raise UserError(f"{folder} is not a model: it has no model.json. Give the --out folder of a run")
-        try:
-            fields = json.loads((folder / "model.json").read_text(encoding="utf-8"))
-            if (version := fields.pop("format_version")) != FORMAT_VERSION:
-                raise UserError(
-                    f"{folder} has format {version}, and this release reads {FORMAT_VERSION}: upgrade pgmwn_fast"
-                )
-            card = ModelCard(**fields | {"reading": Reading(**fields["reading"])})
+        card = read_card(folder)
+        with _naming_damage(folder):
             encoder, tokenizer = load_encoder(str((folder / "encoder").absolute()), card.pooling)
             head = HEADS[card.head](len(card.categories), encoder.width)
             head.load_state_dict(safetensors.torch.load_file(folder / "head.safetensors"))
             ngrams = None
             if card.ngram_weight:
                 ngrams = NgramModel.from_arrays(safetensors.numpy.load_file(folder / "ngrams.safetensors"))
-        except UserError:
-            raise
-        except (ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
-            raise UserError(f"the model in {folder} is damaged: {type(error).__name__}: {error}") from error
-        return cls(Classifier(encoder, head).to(device).eval(), tokenizer, card, ngrams)
+            record = RowRecord.load(folder / "rows.safetensors") if card.has_record else None
+        return cls(Classifier(encoder, head).to(device).eval(), tokenizer, card, ngrams, record)
+
+
+def read_card(folder: Path) -> ModelCard:
+    if not (folder / "model.json").is_file():
+        raise UserError(f"{folder} is not a model: it has no model.json. Give the --out folder of a run")
+    with _naming_damage(folder):
+        fields = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+        if (version := fields.pop("format_version")) not in range(1, FORMAT_VERSION + 1):
+            raise UserError(
+                f"{folder} has format {version}, and this release reads up to {FORMAT_VERSION}: upgrade pgmwn_fast"
+            )
+        return ModelCard(**fields | {"reading": Reading(**fields["reading"])})
+
+
+@contextmanager
+def _naming_damage(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (ValueError, KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
+        raise UserError(f"the model in {folder} is damaged: {type(error).__name__}: {error}") from error
 
 
 def _unshared(state: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -41,6 +41,8 @@ class TitleAttention:
         noise = None
         if self._dropout and qkv.is_cpu:  # on a GPU, torch's fused attention draws its own
             noise = draw_noise((len(qkv), heads, self._longest), self._dropout, qkv.device)
+        if self._fused and not qkv.requires_grad:
+            return _launch(qkv.contiguous(), self._positions, heads, noise, None)
         if self._fused:
             return _FusedAttention.apply(qkv.contiguous(), self._positions, heads, noise)
 

@@ -25,7 +25,20 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor, fused: bool) -> Tensor:
 
 
 def gelu(inputs: Tensor, fused: bool) -> Tensor:
-    return _Gelu.apply(inputs.contiguous()) if fused else F.gelu(inputs)
+    if not fused:
+        return F.gelu(inputs)
+    return _Gelu.apply(inputs.contiguous()) if inputs.requires_grad else _gelu(inputs.contiguous(), None)
+
+
+def _gelu(inputs: Tensor, slopes: Tensor | None) -> Tensor:
+    outputs = torch.empty_like(inputs)
+    extension.cpu.gelu(
+        DTYPE_CODES[inputs.dtype],
+        inputs.numel(),
+        *map(address, (inputs, outputs, slopes)),
+        torch.get_num_threads(),
+    )
+    return outputs
 
 
 def add_norm(
@@ -43,12 +56,39 @@ def add_norm(
         outputs = F.layer_norm(added, gain.shape, gain, bias, epsilon).to(branch.dtype)
         return outputs, lambda: F.layer_norm(added, gain.shape, eps=epsilon)
     branch, residual = branch.contiguous(), residual.contiguous()
-    normalized = torch.empty_like(branch)  # filled by _AddNorm
+    normalized = torch.empty_like(branch)  # filled by the kernel
+    if not torch.is_grad_enabled():  # for one title, autograd's wrappers take longer than the kernel
+        return _add_norm(branch, residual, noise, gain, bias, epsilon, normalized)[0], normalized.detach
     handle = _WeightGradients.apply(normalized, gain, bias)
     outputs = _AddNorm.apply(
         branch, residual, handle, noise, gain.detach(), bias.detach(), epsilon, normalized
     )
     return outputs, normalized.detach
+
+
+def _add_norm(
+    branch: Tensor,
+    residual: Tensor,
+    noise: Noise | None,
+    gain: Tensor,
+    bias: Tensor,
+    epsilon: float,
+    normalized: Tensor,
+) -> tuple[Tensor, Tensor]:
+    if residual.dtype != branch.dtype or gain.dtype != sum_dtype(branch):
+        raise TypeError(f"no kernel adds {branch.dtype} to {residual.dtype} under a gain of {gain.dtype}")
+    outputs, inverse_deviations = torch.empty_like(branch), gain.new_empty(branch.shape[0])
+    extension.cpu.add_norm(
+        DTYPE_CODES[branch.dtype],
+        *branch.shape,
+        *map(address, (branch, residual)),
+        for_kernel(noise),
+        *map(address, (gain, bias)),
+        epsilon,
+        *map(address, (outputs, normalized, inverse_deviations)),
+        torch.get_num_threads(),
+    )
+    return outputs, inverse_deviations
 
 
 class _WeightGradients(torch.autograd.Function):
@@ -89,16 +129,7 @@ class _Linear(torch.autograd.Function):
 class _Gelu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor) -> Tensor:
-        outputs, slopes = (
-            torch.empty_like(inputs),
-            torch.empty_like(inputs) if ctx.needs_input_grad[0] else None,
-        )
-        extension.cpu.gelu(
-            DTYPE_CODES[inputs.dtype],
-            inputs.numel(),
-            *map(address, (inputs, outputs, slopes)),
-            torch.get_num_threads(),
-        )
+        outputs = _gelu(inputs, slopes := torch.empty_like(inputs))
         ctx.save_for_backward(slopes)
         return outputs
 
@@ -121,19 +152,7 @@ class _AddNorm(torch.autograd.Function):
         epsilon: float,
         normalized: Tensor,
     ) -> Tensor:
-        if residual.dtype != branch.dtype or gain.dtype != sum_dtype(branch):
-            raise TypeError(f"no kernel adds {branch.dtype} to {residual.dtype} under a gain of {gain.dtype}")
-        outputs, inverse_deviations = torch.empty_like(branch), gain.new_empty(len(branch))
-        extension.cpu.add_norm(
-            DTYPE_CODES[branch.dtype],
-            *branch.shape,
-            *map(address, (branch, residual)),
-            for_kernel(noise),
-            *map(address, (gain, bias)),
-            epsilon,
-            *map(address, (outputs, normalized, inverse_deviations)),
-            torch.get_num_threads(),
-        )
+        outputs, inverse_deviations = _add_norm(branch, residual, noise, gain, bias, epsilon, normalized)
         ctx.save_for_backward(gain, normalized, inverse_deviations)
         ctx.noise = noise
         return outputs

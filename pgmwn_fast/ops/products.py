@@ -31,7 +31,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """left [..., K] @ right [N, K].T + bias, in the dtype of `left`. `right` may come from `prepared`."""
     right = right if right.is_mkldnn else right.to(left.dtype)
     if right.is_mkldnn or _prefers_onednn(left, right):
-        return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")
     return F.linear(left, right, None if bias is None else bias.to(left.dtype))
 
 

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgmwn_fast.data.catalogue import Catalogue
+from pgmwn_fast.report.acceptance import precision_curve
 from pgmwn_fast.report.audit import Audit
 from pgmwn_fast.report.charts import Chart
-from pgmwn_fast.report.metrics import Predictions, category_f1, precision_curve
+from pgmwn_fast.report.metrics import Predictions, category_f1
 
 _MOST_SUSPECTS = 5000
 _CONFUSED_PAIRS = 10

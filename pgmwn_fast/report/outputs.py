@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -24,6 +24,13 @@ def move_into(folder: Path, staging: Path) -> None:
         if (folder / entry.name).is_dir():
             shutil.move(folder / entry.name, staging / f"replaced-{entry.name}")
         entry.replace(folder / entry.name)
+
+
+def refuse_to_replace(out: Path, inputs: Mapping[str, Iterable[Path | None]]) -> None:
+    """Not even with --overwrite. `inputs` are by their option."""
+    for option, paths in inputs.items():
+        if out.exists() and any(path and path.exists() and path.samefile(out) for path in paths):
+            raise UserError(f"{out} was given as {option}, and is never replaced: choose another --out")
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from pgmwn_fast.report.outputs import move_into, output_file
 
 _WORK = "pgmwn-checkpoints"
 _IDENTITY = "identity.json"
+_UNUSED = "the version of pgmwn_fast"  # in the checkpoints of format 1
 ROWS_OF = "the rows of"
 """Starts the names in an identity whose values are digests, and mean nothing to a reader."""
 
@@ -129,7 +130,7 @@ class RunFolder:
             if name.startswith(ROWS_OF)
             else f"{name} was {_shown(before.get(name))} and is now {_shown(now.get(name))}"
             for name in now | before
-            if before.get(name) != now.get(name)
+            if before.get(name) != now.get(name) and name != _UNUSED
         ]
 
     def _refuse_changes_since(self, folder: Path) -> None:

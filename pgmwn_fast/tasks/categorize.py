@@ -31,9 +31,11 @@ _RETRAINING_FACTOR = 10  # on the learning rate: a new layer has one epoch to ca
 class Examples(NamedTuple):
     tokens: Tokens
     targets: np.ndarray
+    is_reviewed: np.ndarray | None = None
 
     def select(self, rows: np.ndarray) -> "Examples":
-        return Examples(self.tokens.select(rows), self.targets[rows])
+        is_reviewed = None if self.is_reviewed is None else self.is_reviewed[rows]
+        return Examples(self.tokens.select(rows), self.targets[rows], is_reviewed)
 
 
 def meta_chances(targets: np.ndarray, margins: np.ndarray | None) -> np.ndarray:
@@ -87,9 +89,11 @@ class CategorizeJob(Job):
         names: Tokens,
         settings: Settings,
         trusted: Examples | None = None,
+        keeps_names: bool = False,
     ) -> None:
-        """Meta batches come from `trusted`, or else from `examples`."""
+        """Meta batches come from `trusted`, or else from `examples`. With `keeps_names`, the head has them encoded."""
         self._examples, self._meta_examples = examples, trusted or examples
+        self._settings = settings
         self.recipe = recipe = settings.recipe
         device, dtype = model.device, model.head.names.dtype
         packer = model.packer(examples.tokens, self._meta_examples.tokens)
@@ -102,10 +106,14 @@ class CategorizeJob(Job):
 
         class_counts = torch.from_numpy(np.bincount(examples.targets, minlength=len(names)))
         model.encoder.dropout = recipe.dropout
-        model.encode_names(names)
+        if not keeps_names:
+            model.encode_names(names)
         model.head.shift.copy_(-recipe.prior_shift * class_counts.log())
         live_names = model.packer(names).in_lines().pack(names).to(device) if recipe.live_categories else None
-        self.objective = Objective(recipe, model.head, class_counts, live_names).to(device, dtype)
+        is_reviewed = None if examples.is_reviewed is None else torch.from_numpy(examples.is_reviewed)
+        self.objective = Objective(recipe, model.head, class_counts, live_names, is_reviewed).to(
+            device, dtype
+        )
         weight_net = _weight_net(recipe, model.encoder.width).to(device, dtype)
         optimizers = [_model_optimizer(model, recipe)]
         if net_parameters := list(weight_net.parameters()):
@@ -130,6 +138,10 @@ class CategorizeJob(Job):
         )
         self.state = TrainingState(modules, optimizers, self.reweighter.scaler)
 
+    @property
+    def planned_steps(self) -> int:
+        return self._settings.training_steps(self.steps_per_epoch)
+
     def meta_rows(self, step: int) -> np.ndarray:
         generator, targets = self.random("meta", step), self._meta_examples.targets
         if not self.recipe.use_history:
@@ -138,6 +150,8 @@ class CategorizeJob(Job):
         if self._meta_pool[0] != epoch:
             is_judged = epoch > 0 and self._meta_examples is self._examples
             margins = self.objective.history.epoch_margins.cpu().numpy() if is_judged else None
+            if margins is not None and self._examples.is_reviewed is not None:
+                margins = np.where(self._examples.is_reviewed, np.inf, margins)
             self._meta_pool = epoch, np.cumsum(meta_chances(targets, margins))
         return _draw(self._meta_pool[1], self.batch_size, generator)
 

@@ -21,16 +21,17 @@ from pgmwn_fast.models.languages import choose_encoder, warn_if_unreadable
 from pgmwn_fast.models.loading import load_encoder
 from pgmwn_fast.models.saved import ModelCard, TrainedModel
 from pgmwn_fast.ops import backends, verify_kernels
+from pgmwn_fast.report.acceptance import PRECISIONS, acceptance, confidence_limits, min_confidence
 from pgmwn_fast.report.findings import Findings, HeldOut
-from pgmwn_fast.report.metrics import automatic_acceptance
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.categorize import CategorizeJob, Examples, RetrainJob
 from pgmwn_fast.tasks.decision import add_ngrams, calibrate
 from pgmwn_fast.tasks.ensemble import Ensemble
 from pgmwn_fast.tasks.run import Run
-from pgmwn_fast.tasks.scoring import audit_labels, score, score_catalogue, to_examples
+from pgmwn_fast.tasks.scoring import audit_labels, score, score_catalogue, suggest_labels, to_examples
 from pgmwn_fast.tasks.simcse import SimCSEJob
 from pgmwn_fast.tasks.stages import Stage, Validation
+from pgmwn_fast.tasks.warm_start import ContinuedJob, Start
 from pgmwn_fast.training.checkpoints import Checkpoints
 from pgmwn_fast.training.hardware import choose_device, mixed_precision
 from pgmwn_fast.training.loop import Job
@@ -44,13 +45,16 @@ logger = logging.getLogger(__name__)
 def fit(inputs: Inputs, settings: Settings, checkpoint_folder: Path | None = None) -> Run:
     """With a `checkpoint_folder`, training goes on from what that holds, and saves its progress there."""
     data, device = inputs.data, choose_device(settings.device)
-    settings = replace(settings, encoder=settings.encoder or choose_encoder(data.titles, data.locales))
-    training_rows, valid, test = inputs.split(settings.seed)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        start = Start.of(settings, data, device)
+        settings = replace(settings, encoder=_encoder_name(settings, data))
+        training_rows, valid, test = inputs.split(start.split_seed, start.trained_families)
+        start.warn_of_trained_rows("--valid", inputs.valid)
+        start.warn_of_trained_rows("--test", inputs.test)
         torch.default_generator.manual_seed(settings.seed)
-        model = _untrained_model(data, settings, device)
+        model = _initial_model(data, settings, device, start)
         parts = _tokenized(model, inputs, valid, test)
-        names = model.tokenize(data.category_texts(model.card.categories))
+        names = model.tokenize(model.category_texts())
         training = parts["--data"].select(training_rows)
         if len(untrained := np.setdiff1d(np.arange(len(names)), training.targets)):
             label = model.card.categories[untrained[0]]
@@ -61,16 +65,20 @@ def fit(inputs: Inputs, settings: Settings, checkpoint_folder: Path | None = Non
                 checkpoint_folder, settings.checkpoint_seconds, _origin(model, training)
             )
         token_ids = np.concatenate([names.ids, *(part.tokens.ids for part in parts.values())])
+        if start.model is not None:
+            start.place_new_categories(model, training, names)
         model.classifier.encoder.train_only_tokens(np.flatnonzero(np.bincount(token_ids & ID_MASK)))
         _describe_split(len(training_rows), len(names), parts["--valid"])
 
         _run_simcse(model, [data.titles[row] for row in training_rows], settings, checkpoints)
         trusted = _known_labels_only(parts.get("--meta-data"), len(names))
-        job = CategorizeJob(model.classifier, training, names, settings, trusted)
+        job = (
+            CategorizeJob(model.classifier, training, names, settings, trusted)
+            if start.model is None
+            else ContinuedJob(start, model, data, training_rows, training, names, settings, trusted)
+        )
         validation = _validation(model, names, parts["--valid"], settings)
-        progress = Stage(
-            job, settings.training_steps(job.steps_per_epoch), settings, checkpoints, validation
-        ).run()
+        progress = Stage(job, job.planned_steps, settings, checkpoints, validation).run()
         if settings.recipe.retrain_classifier:
             retraining = RetrainJob(model.classifier, training, names, settings)
             Stage(retraining, _steps_in(1, retraining, settings), settings, checkpoints).run()
@@ -82,6 +90,9 @@ def fit(inputs: Inputs, settings: Settings, checkpoint_folder: Path | None = Non
 
     on_test = _predict(model, "test", test, parts.get("--test"))
     on_valid = _predict(model, "validation", valid, parts["--valid"])
+    if on_valid:
+        model.card = replace(model.card, confidence_limits=confidence_limits(on_valid.predictions))
+    model.record = start.record_after(data, training_rows, model.card.categories, job.objective.history)
     metrics = {
         **_held_out_metrics(on_test, on_valid),
         "rows": {"read": data.rows_read, "used": len(data), "skipped": data.rows_read - len(data)},
@@ -93,17 +104,31 @@ def fit(inputs: Inputs, settings: Settings, checkpoint_folder: Path | None = Non
         "settings": asdict(settings),
     }
     targets, categories = parts["--data"].targets, model.card.categories
-    return Run(model, metrics, Findings(data, targets, training_rows, categories, audit, on_test or on_valid))
+    findings = Findings(data, targets, training_rows, categories, audit, on_test or on_valid)
+    return Run(model, metrics, findings, suggest_labels(model, data.unlabelled))
 
 
-def _untrained_model(data: Catalogue, settings: Settings, device: torch.device) -> TrainedModel:
+def _encoder_name(settings: Settings, data: Catalogue) -> str:
+    if settings.init_from is None:
+        return settings.encoder or choose_encoder(data.titles, data.locales)
+    if settings.encoder:  # as in the earlier run's settings.toml
+        logger.info("The encoder is that of --init-from, and not %s.", settings.encoder)
+    return str(Path(settings.init_from, "encoder"))
+
+
+def _initial_model(data: Catalogue, settings: Settings, device: torch.device, start: Start) -> TrainedModel:
     recipe, categories = settings.recipe, category_names(data.labels)
     if len(categories) < 2:
         raise UserError(f"training needs at least 2 categories, and every row is labelled {categories[0]!r}")
     assert settings.encoder is not None
-    encoder, tokenizer = load_encoder(settings.encoder, recipe.pooling)
+    if start.model is None:
+        encoder, tokenizer = load_encoder(settings.encoder, recipe.pooling)
+        classifier = Classifier(encoder, HEADS[recipe.head](len(categories), encoder.width)).to(device)
+        max_tokens = recipe.max_tokens
+    else:
+        earlier = start.model_for(data, categories)
+        classifier, tokenizer, max_tokens = earlier.classifier, earlier.tokenizer, earlier.card.max_tokens
     warn_if_unreadable(settings.encoder, tokenizer, data.titles)
-    classifier = Classifier(encoder, HEADS[recipe.head](len(categories), encoder.width)).to(device)
     if settings.amp:
         classifier.precision = mixed_precision(device)
         if classifier.precision is None:
@@ -112,7 +137,7 @@ def _untrained_model(data: Catalogue, settings: Settings, device: torch.device) 
             )
     for message in verify_kernels(device):
         logger.warning(message)
-    max_tokens = min(settings.max_tokens or recipe.max_tokens, encoder.max_tokens)
+    max_tokens = min(settings.max_tokens or max_tokens, classifier.encoder.max_tokens)
     card = ModelCard(recipe.head, recipe.pooling, max_tokens, data.reading, categories)
     return TrainedModel(classifier, tokenizer, card)
 
@@ -198,8 +223,13 @@ def _predict(
 
 def _held_out_metrics(on_test: HeldOut | None, on_valid: HeldOut | None) -> dict[str, Any]:
     found = [part.predictions for part in (on_valid, on_test) if part]
+    limits = confidence_limits(found[0]) if found else {}
     return {
         "test": on_test and on_test.metrics,
         "valid": on_valid and on_valid.metrics,
-        "automatic_acceptance": automatic_acceptance(found[0], found[-1]) if found else None,
+        "automatic_acceptance": [
+            acceptance(min_confidence(limits, wanted), wanted, found[-1]) for wanted in PRECISIONS
+        ]
+        if found
+        else None,
     }

@@ -33,6 +33,23 @@ class RowHistory(nn.Module):
     def mean_margins(self) -> Tensor:
         return self.margin_sums / self.visits.clamp_min(1)
 
+    def restore(
+        self,
+        rows: Tensor,
+        target: Tensor,
+        visits: Tensor,
+        margin_sums: Tensor,
+        probabilities: Tensor,
+        categories: Tensor,
+    ) -> None:
+        """Takes over the past of `rows` from an earlier run, which may have kept another number of categories."""
+        kept = min(categories.shape[1], self.categories.shape[1])
+        self.probabilities[rows, :kept] = probabilities[:, :kept].to(self.probabilities)
+        self.categories[rows, :kept] = categories[:, :kept].to(self.categories)
+        totals = torch.stack([visits, margin_sums], dim=1).to(self.visits)
+        self.visits[rows], self.margin_sums[rows] = totals.unbind(1)
+        self.category_totals.index_add_(0, target.to(totals.device), totals)
+
     def start_epoch(self) -> None:
         self.epoch_margins.copy_(self.mean_margins())
 

@@ -30,9 +30,15 @@ class Objective(nn.Module):
     class_counts: Tensor
     margins: Tensor
     log_temperatures: Tensor | None
+    is_reviewed: Tensor | None
 
     def __init__(
-        self, recipe: Recipe, head: Head, class_counts: Tensor, live_names: TokenBatch | None
+        self,
+        recipe: Recipe,
+        head: Head,
+        class_counts: Tensor,
+        live_names: TokenBatch | None,
+        is_reviewed: Tensor | None,
     ) -> None:
         super().__init__()
         self._recipe, self._scale, self._live_names = recipe, head.scale, live_names
@@ -40,6 +46,7 @@ class Objective(nn.Module):
         self.register_buffer("class_counts", class_counts.float())
         self.register_buffer("margins", ldam_margins(class_counts, head.max_margin * recipe.ldam).float())
         self.register_buffer("log_temperatures", torch.zeros(rows) if recipe.data_parameters else None)
+        self.register_buffer("is_reviewed", is_reviewed, persistent=False)
         self.history = RowHistory(rows, labels)
         # MetaSoul spreads it over the other labels. The fused loss, like torch, spreads it over all.
         self._smoothing = recipe.label_smoothing * labels / max(labels - 1, 1)
@@ -74,6 +81,8 @@ class Objective(nn.Module):
             batch.rows, batch.target, label_margins(logits, batch.target), logits.softmax(1)
         )
         features = self.describe(output._replace(scores=scores), batch.target, margins)
+        if self.is_reviewed is not None:
+            features = features._replace(is_trusted=self.is_reviewed[batch.rows])
         self._temperatures = self._step_temperatures(scores, batch)
         if self._recipe.soft_labels:
             # Both they and their loss discount large categories, or they would drain the small ones.

@@ -36,7 +36,8 @@ def label_indices(catalogue: Catalogue, categories: Sequence[str], name: str) ->
 
 def to_examples(model: TrainedModel, catalogue: Catalogue, name: str) -> Examples:
     targets = label_indices(catalogue, model.card.categories, name)
-    return Examples(model.tokenize(catalogue.titles, catalogue.queries), targets)
+    is_reviewed = None if catalogue.reviewed is None else np.array(catalogue.reviewed)
+    return Examples(model.tokenize(catalogue.titles, catalogue.queries), targets, is_reviewed)
 
 
 def score_catalogue(
@@ -51,6 +52,14 @@ def score_catalogue(
     if catalogue.queries:
         return relevance_metrics(catalogue.texts, targets, np.concatenate(every), gains), predictions
     return classification_metrics(targets, categories), predictions
+
+
+def suggest_labels(model: TrainedModel, unlabelled: Catalogue | None) -> Predictions:
+    tokens = model.tokenize(unlabelled.titles, unlabelled.queries) if unlabelled else model.tokenize([])
+    if len(tokens):
+        logger.info("Suggesting labels for the %d rows that have none.", len(tokens))
+    confidences, categories = model.top_categories(tokens)
+    return Predictions(np.full(len(tokens), -1), categories[:, 0].numpy(), confidences[:, 0].numpy())
 
 
 def score(model: TrainedModel, examples: Examples | None) -> dict[str, float] | None:
@@ -83,4 +92,7 @@ def audit_labels(
                 audit, (weights, (-margins).double().sigmoid(), suggestions), strict=True
             ):
                 column[rows[batch]] = values.cpu().numpy()
+    if (is_reviewed := examples.is_reviewed) is not None:
+        audit.weights[is_reviewed] = audit.weights[is_reviewed].clip(min=1)
+        audit.suspicions[is_reviewed], audit.suggestions[is_reviewed] = 0, examples.targets[is_reviewed]
     return audit

@@ -34,13 +34,19 @@ class Job(ABC):
     def __init__(
         self, rows: int, batch_size: int, seed: int, device: torch.device, packer: Packer, use_graphs: bool
     ) -> None:
-        self.rows, self.batch_size, self.seed, self.device = rows, min(batch_size, rows), seed, device
-        self.steps_per_epoch = -(-rows // self.batch_size)
+        self.epoch_size, self.batch_size, self.seed, self.device = rows, min(batch_size, rows), seed, device
         self.use_graphs = use_graphs and device.type == "cuda" and packer.share_lines
         self.packer = packer
         self.line_counts: list[int] | None = None
         """If set, every batch is filled up to one of these sizes."""
         self._shuffled = (-1, np.arange(0))
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-self.epoch_size // self.batch_size)
+
+    def epoch_rows(self, generator: np.random.Generator) -> np.ndarray:
+        return generator.permutation(self.epoch_size)
 
     def random(self, purpose: str, index: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, index, *f"{self.name} {purpose}".encode()])
@@ -49,8 +55,8 @@ class Job(ABC):
         """An epoch's last batch is filled from its first, so that every step has the same number of rows."""
         epoch, position = divmod(step, self.steps_per_epoch)
         if self._shuffled[0] != epoch:
-            self._shuffled = epoch, self.random("order", epoch).permutation(self.rows)
-        return self._shuffled[1][(position * self.batch_size + np.arange(self.batch_size)) % self.rows]
+            self._shuffled = epoch, self.epoch_rows(self.random("order", epoch))
+        return self._shuffled[1][(position * self.batch_size + np.arange(self.batch_size)) % self.epoch_size]
 
     def pack(self, *batches: Tokens) -> list[TokenBatch]:
         packed = [self.packer.pack(tokens) for tokens in batches]

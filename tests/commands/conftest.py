@@ -25,6 +25,10 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def run(command, *arguments):
     return command.main([str(argument) for argument in arguments])
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pgmwn_fast.data.catalogue import Catalogue
 from pgmwn_fast.report.audit import Audit
 from pgmwn_fast.report.findings import Findings, HeldOut
-from pgmwn_fast.report.metrics import Predictions, automatic_acceptance
+from pgmwn_fast.report.metrics import Predictions
 from pgmwn_fast.report.page import write_report
 from tests.commands.conftest import read_csv
 
@@ -120,22 +120,3 @@ def test_confused_pairs_are_counted_without_unseen_labels():
         findings, categories="abc", held_out=HeldOut("test", titled("0123456"), {}, rows)
     ).confused_pairs()
     assert [tuple(pair.values()) for pair in pairs] == [("b", "c", 2, 3, "1"), ("a", "b", 1, 1, "0")]
-
-
-@given(st.integers(1, 300), st.integers(0, 1000))
-def test_the_acceptance_limit_is_the_lowest_that_reaches_the_precision(size, seed):
-    generator = np.random.default_rng(seed)
-    confidences = generator.integers(0, 21, (2, size)) / 20
-    is_right = generator.random((2, size)) < confidences + 0.3
-    parts = [Predictions(np.ones(size), *columns) for columns in zip(is_right, confidences, strict=True)]
-    for level in automatic_acceptance(*parts):
-        accepted = {limit: is_right[0][confidences[0] >= limit] for limit in confidences[0]}
-        limits = [
-            limit
-            for limit, rows in accepted.items()
-            if len(rows) >= 20 and rows.mean() >= level["wanted_precision"]
-        ]
-        assert level["min_confidence"] == min(limits, default=None)
-        checked = is_right[1][confidences[1] >= min(limits, default=2)]
-        assert level["accepted_rows"] == len(checked)
-        assert level["precision"] == (checked.mean() if len(checked) else None)

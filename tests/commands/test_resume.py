@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,7 +17,7 @@ from pgmwn_fast.report import outputs
 from pgmwn_fast.tasks import fitting
 from pgmwn_fast.training import checkpoints, loop
 from pgmwn_fast.training.checkpoints import Checkpoints
-from tests.commands.conftest import run, write_csv
+from tests.commands.conftest import contents, read_csv, run, write_csv
 from tests.tiny import save_tiny_encoder
 
 # 160 training rows make epochs of 3 steps: 4 of SimCSE, 9 of training and, for cRT, 3 more.
@@ -47,7 +48,7 @@ def unbroken(options, tmp_path_factory):
 
 
 def results(folder):
-    files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    files = contents(folder)
     metrics = json.loads(files["metrics.json"])
     del metrics["train_seconds"], metrics["settings"]["checkpoint_seconds"]
     return files | {"metrics.json": metrics}
@@ -258,3 +259,15 @@ def test_a_state_comes_back_as_it_was_saved(tmp_path, state):
     saver = Checkpoints(tmp_path, seconds=60, origin="")
     saver.save("stage", state)
     assert repr(saver.load("stage")) == repr(state)
+
+
+def test_a_run_of_format_1_goes_on_as_it_would_have(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "copy"))
+    options = ["--data", "items.csv", "--encoder", "model/encoder", "--batch-size", 16, "--epochs", 3]
+    assert run(train, *options, "--device", "cpu", "--out", "stopped", "--resume") == 0
+    assert "at step 5 of 9" in capsys.readouterr().err
+    found, expected = (
+        {line["row"]: float(line["suspicion"]) for line in read_csv(Path(name))}
+        for name in ("stopped/label_audit.csv", "resumed_audit.csv")
+    )
+    assert found == pytest.approx(expected, abs=1e-3)

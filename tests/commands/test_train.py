@@ -36,7 +36,16 @@ def test_metrics_file(trained):
 
 def test_audit_lists_every_used_row_with_the_wrong_labels_first(trained, data):
     audit, source = read_csv(trained / "label_audit.csv"), read_csv(data)
-    assert list(audit[0]) == ["row", "sku", "title", "category", "weight", "suspicion", "suggested_category"]
+    assert list(audit[0]) == [
+        "row",
+        "sku",
+        "title",
+        "category",
+        "weight",
+        "suspicion",
+        "suggested_category",
+        "reviewed_category",
+    ]
     assert sorted(int(line["row"]) for line in audit) == [1, *range(4, 1205)]
     assert all(source[int(line["row"]) - 1]["sku"] == line["sku"] for line in audit)
     assert next(line["title"] for line in audit if line["sku"] == "007") == "'=1+1 mug"

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from pgmwn_fast.data.catalogue import catalogue_of, category_indices, category_names, read_catalogue
 from pgmwn_fast.data.descriptions import check_descriptions, read_descriptions
+from pgmwn_fast.data.labels import category_texts
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.errors import UserError
 
@@ -97,7 +98,7 @@ def test_the_encoder_reads_the_leaf_first_and_tells_paths_apart():
     ]
     catalogue = catalogue_of(names, names, Reading(descriptions={"007": "Home > Mugs"}))
     texts = ["Leaf, C, B", "Tees, Tops, Wear, Men", "Tees, Tops, Wear, Women", "phone cases", "Mugs, Home"]
-    assert catalogue.category_texts(names) == texts
+    assert category_texts(names, catalogue.reading) == texts
     saved = json.dumps(asdict(catalogue.reading))
     assert json.dumps(asdict(Reading(**json.loads(saved)))) == saved
 
