@@ -96,6 +96,7 @@ class Categorizer(ClassifierMixin, BaseEstimator):
         max_tokens: int | None = None,
         meta_every: int | None = None,
         simcse_steps: int | None = None,
+        micro_batch_size: int | None = None,
         init_from: str | PathLike[str] | None = None,
         amp: bool = False,
         device: str | None = None,
@@ -108,7 +109,8 @@ class Categorizer(ClassifierMixin, BaseEstimator):
         self.epochs, self.max_steps, self.batch_size = epochs, max_steps, batch_size
         self.learning_rate, self.max_tokens = learning_rate, max_tokens
         self.meta_every, self.simcse_steps = meta_every, simcse_steps
-        self.init_from, self.amp, self.device = init_from, amp, device
+        self.micro_batch_size, self.init_from = micro_batch_size, init_from
+        self.amp, self.device = amp, device
         self.text_columns, self.descriptions = text_columns, descriptions
         self.random_state, self.verbose = random_state, verbose
 

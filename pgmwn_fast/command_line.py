@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -51,7 +52,8 @@ def run_command(
     """Runs `action` with messages on standard error, and returns the exit status."""
     arguments = parser.parse_args(argv)
     logger, handler = logging.getLogger("pgmwn_fast"), logging.StreamHandler()
-    logger.setLevel(logging.INFO)
+    # Under torchrun the first process speaks for all.
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     logger.addHandler(handler)
     try:
         action(arguments)

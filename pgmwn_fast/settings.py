@@ -22,6 +22,8 @@ class Settings:
     simcse_steps: int | None = None
     """None leaves it to the recipe."""
     batch_size: int = 32
+    micro_batch_size: int | None = None
+    """The most rows that a rank runs at once."""
     max_tokens: int | None = None
     """None leaves it to the recipe."""
     seed: int = 0
@@ -42,6 +44,7 @@ class Settings:
             "--max-steps": (self.max_steps, 1, math.inf),
             "--simcse-steps": (self.simcse_steps, 0, math.inf),
             "--batch-size": (self.batch_size, 2, math.inf),
+            "--micro-batch-size": (self.micro_batch_size, 1, math.inf),
             "--max-tokens": (self.max_tokens, 8, 512),
             "--seed": (self.seed, 0, 2**63 - 1),
             "--meta-every": (self.recipe.meta_every, 0, math.inf),

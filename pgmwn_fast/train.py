@@ -4,7 +4,7 @@ import argparse
 import gc
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from pgmwn_fast.command_line import Parser, run_command
 from pgmwn_fast.data_options import add_data_options, read_inputs
 from pgmwn_fast.disk import writing_to
+from pgmwn_fast.errors import UserError
 from pgmwn_fast.recipes import DEFAULT_METHOD
 from pgmwn_fast.report.outputs import refuse_to_replace
 from pgmwn_fast.report.run_folder import ROWS_OF, RunFolder, default_run_folder
@@ -22,9 +23,10 @@ from pgmwn_fast.training_options import METHOD_HELP, add_training_options, setti
 
 if TYPE_CHECKING:
     from pgmwn_fast.data.splitting import Inputs
+    from pgmwn_fast.tasks.run import Run
 
-# These change no result: a run does not store them, and may be resumed with others.
-_INCIDENTAL = ("out", "tensorboard", "checkpoint-seconds")
+# These leave the mathematics as it is: a run does not store them, and may be resumed with others.
+_INCIDENTAL = ("out", "tensorboard", "checkpoint-seconds", "micro-batch-size", "rank-timeout")
 _FOR_REVIEW = ("label_audit.csv", "unlabelled.csv")
 
 
@@ -79,16 +81,34 @@ def _train(parser: Parser, argv: Sequence[str] | None, arguments: argparse.Names
     for name in _FOR_REVIEW:
         refuse_to_replace(out / name, {"--corrections": arguments.corrections or ()})
     inputs = _corrected(read_inputs(arguments), arguments)
-    folder = RunFolder(out, _identity(options, inputs))
-    with folder.claimed(arguments.resume, arguments.overwrite):
-        if arguments.resume and folder.is_finished():
-            print(f"This run has already finished. Its results are in {folder.path}")
+    identity = _identity(options, inputs)
+    folder = RunFolder(out, identity)
+    if not arguments.rank_timeout > 0:
+        raise UserError(f"--rank-timeout must be above 0, not {arguments.rank_timeout}")
+
+    with _lasting_objects():  # seconds of imports, so only once the input has passed
+        from pgmwn_fast.tasks import finishing, fitting
+        from pgmwn_fast.training.ranks import started_ranks
+
+    with ExitStack() as claim:
+
+        def claim_folder() -> bool:
+            claim.enter_context(folder.claimed(arguments.resume, arguments.overwrite))
+            if is_finished := arguments.resume and folder.is_finished():
+                print(f"This run has already finished. Its results are in {folder.path}")
+            return not is_finished
+
+        with started_ranks(settings.device, arguments.rank_timeout) as ranks:
+            if ranks.any(ranks.from_first(lambda: identity) != identity):
+                raise UserError(
+                    "the processes were given different options or rows: give each machine the same"
+                )
+            if not ranks.from_first(claim_folder):
+                return
+            trained = fitting.train(inputs, settings, folder.checkpoints, ranks)
+        if not ranks.is_first:
             return
-
-        with _lasting_objects():
-            from pgmwn_fast.tasks.fitting import fit  # seconds of imports, so only once the input has passed
-
-        run = fit(inputs, settings, folder.checkpoints)
+        run = finishing.finish(trained)
         run.metrics |= {"method": arguments.method, "synthetic_data": arguments.data is None}
         if not arguments.init_from:
             encoder = run.metrics["settings"]["encoder"]
@@ -96,20 +116,20 @@ def _train(parser: Parser, argv: Sequence[str] | None, arguments: argparse.Names
         with writing_to(folder.path), folder.results() as staging:
             run.save(staging)
             write_settings(staging / "settings.toml", options)
+    _print_results(run, folder.path)
+
+
+def _print_results(run: "Run", folder: Path) -> None:
     for part in ("valid", "test"):
         if run.metrics[part] is not None:
-            print(
-                f"{part}:",
-                ", ".join(
-                    f"{name} {value:.3f}"
-                    for name, value in run.metrics[part].items()
-                    if isinstance(value, float)
-                ),
+            scores = (
+                f"{name} {value:.3f}" for name, value in run.metrics[part].items() if isinstance(value, float)
             )
-    print(f"The model, metrics.json and label_audit.csv are in {folder.path}")
-    if unlabelled := inputs.data.unlabelled:
+            print(f"{part}:", ", ".join(scores))
+    print(f"The model, metrics.json and label_audit.csv are in {folder}")
+    if unlabelled := run.findings.data.unlabelled:
         print(f"unlabelled.csv has suggestions for the {len(unlabelled)} rows with no label.")
-    print(f"Open {folder.path / 'report.html'} in a browser to see the results.")
+    print(f"Open {folder / 'report.html'} in a browser to see the results.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -132,6 +152,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         metavar="S",
         help="save this often, and after epochs (default: %(default)s)",
     )
+    timeout_help = "under torchrun, stop if another process is silent this long (default: %(default)s)"
+    add("--rank-timeout", type=float, default=300, metavar="S", help=timeout_help)
     add("--tensorboard", metavar="DIR", help="log each epoch's loss and scores there")
     add_settings_option(parser)
     return run_command(parser, partial(_train, parser, argv), argv)

@@ -22,7 +22,19 @@ def add_training_options(parser: Parser) -> None:
     )
     add("--epochs", type=int, metavar="N", help="default: 3, or 2 for pairs; more for a small file")
     add("--max-steps", type=int, metavar="N", help="train for N steps, or --epochs if that is less")
-    add("--batch-size", type=int, default=defaults.batch_size, metavar="N", help="default: %(default)s")
+    add(
+        "--batch-size",
+        type=int,
+        default=defaults.batch_size,
+        metavar="N",
+        help="over all GPUs (default: %(default)s)",
+    )
+    add(
+        "--micro-batch-size",
+        type=int,
+        metavar="N",
+        help="run N rows at once, for less memory and the same result",
+    )
     add("--learning-rate", type=float, metavar="RATE", help="the encoder's; the others keep their ratio")
     add("--max-tokens", type=int, metavar="N", help="longer texts are cut (default: 64, or 128 for pairs)")
     add("--meta-every", type=int, metavar="K", help=f"default: every {defaults.recipe.meta_every} steps")

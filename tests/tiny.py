@@ -15,6 +15,7 @@ from pgmwn_fast.models.loading import wrap_encoder
 from pgmwn_fast.recipes import choose_recipe
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.categorize import CategorizeJob, Examples
+from pgmwn_fast.training.ranks import ALONE
 
 PACKED_FAMILIES = ["bert", "roberta", "xlm-roberta", "distilbert"]
 GENERAL_FAMILIES = ["mpnet", "deberta-v2", "albert", "modernbert", "t5", "gpt2"]
@@ -99,13 +100,23 @@ def tiny_job(
     batch_size=16,
     method="pgmwn-ldam",
     task="categorize",
+    micro_batch_size=None,
+    ranks=ALONE,
     **changes,
 ):
-    settings = Settings(replace(choose_recipe(recipe, method, task), **changes), batch_size=batch_size)
+    settings = Settings(
+        replace(choose_recipe(recipe, method, task), **changes),
+        batch_size=batch_size,
+        micro_batch_size=micro_batch_size,
+    )
     examples, names = demo_examples(rows, task)
     encoder = wrap_encoder(tiny_model(family), settings.recipe.pooling)
     model = Classifier(encoder, HEADS[settings.recipe.head](len(names), encoder.width)).to(device, dtype)
     model.precision = precision
-    job = CategorizeJob(model, examples, names, settings)
+    job = CategorizeJob(model, examples, names, settings, ranks=ranks)
     model.train()
     return job
+
+
+def whole_batches(job, inputs):
+    return [batch.parts[0].batch for batch in job.batches(inputs)]

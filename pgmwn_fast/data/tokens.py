@@ -3,7 +3,7 @@
 import html
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from threading import Lock
@@ -74,6 +74,18 @@ class Tokens:
         return Tokens.of(ids[is_kept], np.bincount(owner[is_kept]))
 
 
+_NO_TOKENS = Tokens.of(np.zeros(0, dtype=np.int32), np.zeros(0, dtype=np.int64))
+
+
+def distinct_ids(texts: Sequence[Tokens]) -> np.ndarray:
+    """Of the arrays that `texts` are views of, without the marks."""
+    is_used = np.zeros(ID_MASK + 1, dtype=bool)
+    for ids in {id(tokens.ids): tokens.ids for tokens in texts}.values():
+        for part in np.array_split(ids, len(ids) // 2**20 + 1):
+            is_used[part & ID_MASK] = True
+    return np.flatnonzero(is_used)
+
+
 def plain_text(text: str) -> str:
     """What the model reads of a cell: no HTML tags or entities, and accents in one form."""
     text = text[:CHARACTERS_TO_CLEAN]
@@ -92,11 +104,18 @@ def has_text(title: str) -> bool:
 def tokenize(
     tokenizer: Any, texts: Sequence[str], max_tokens: int, queries: Sequence[str] | None = None
 ) -> Tokens:
+    chunks = [_NO_TOKENS, *token_chunks(tokenizer, texts, max_tokens, queries)]
+    return Tokens.of(
+        np.concatenate([chunk.ids for chunk in chunks]), np.concatenate([chunk.lengths for chunk in chunks])
+    )
+
+
+def token_chunks(
+    tokenizer: Any, texts: Sequence[str], max_tokens: int, queries: Sequence[str] | None
+) -> Iterator[Tokens]:
     def cleaned(part: Sequence[str]) -> list[str]:
         return [plain_text(text)[: max_tokens * CHARACTERS_PER_TOKEN] for text in part]
 
-    ids = [np.zeros(0, dtype=np.int32)]
-    lengths: list[int] = []
     for start in range(0, len(texts), _CHUNK):
         chunk = slice(start, start + _CHUNK)
         with _TOKENIZING:
@@ -105,9 +124,9 @@ def tokenize(
             else:
                 rows = _marked_pairs(tokenizer, max_tokens, cleaned(queries[chunk]), cleaned(texts[chunk]))
         rows = [row or [0] for row in rows]  # a tokenizer with no special tokens can give none
-        ids.append(np.fromiter(chain.from_iterable(rows), dtype=np.int32))
-        lengths.extend(map(len, rows))
-    return Tokens.of(np.concatenate(ids), np.array(lengths, dtype=np.int64))
+        yield Tokens.of(
+            np.fromiter(chain.from_iterable(rows), np.int32), np.fromiter(map(len, rows), np.int64)
+        )
 
 
 def _encode(tokenizer: Any, max_tokens: int, truncation: str | bool, *texts: list[str]) -> Any:

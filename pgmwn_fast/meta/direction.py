@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pgmwn_fast.meta.observer import observing
+from pgmwn_fast.meta.parts import Passes
 from pgmwn_fast.meta.routing import find_routes
 from pgmwn_fast.meta.rows import RegularRows
 from pgmwn_fast.meta.rules import Factored, LinearRule
@@ -46,6 +47,15 @@ def meta_direction(
                 _from_output(calls[parameter], parameter, gradient) if parameter in calls else gradient
             )
     return loss.detach(), direction
+
+
+def split_meta_direction(passes: Passes, parameters: Sequence[Tensor], seed: Tensor) -> Direction:
+    """`seed` times the gradient of the mean loss of a batch in parts. It is flat, to travel in few messages."""
+    sizes, samples = [parameter.numel() for parameter in parameters], passes.batch.size
+    pieces = parameters[0].new_empty(sum(sizes)).split(sizes)
+    out = {parameter: piece.view_as(parameter) for parameter, piece in zip(parameters, pieces, strict=True)}
+    used = passes.backward((seed / samples).expand(samples, 1), out)
+    return {parameter: move for parameter, move in out.items() if parameter in used}
 
 
 def _from_output(call: Call, parameter: Tensor, gradient: Tensor) -> Tensor | Factored:

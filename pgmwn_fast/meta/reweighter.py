@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from pgmwn_fast.meta.direction import Direction, meta_direction
+from pgmwn_fast.meta.batch_gradients import BatchGradients
+from pgmwn_fast.meta.direction import Direction, meta_direction, split_meta_direction
+from pgmwn_fast.meta.parts import Passes, SplitBatch
 from pgmwn_fast.meta.perturbation import WeightPerturbation
 from pgmwn_fast.meta.recorders import StockRecorder, record_own_tape
 from pgmwn_fast.meta.rules import Factored
-from pgmwn_fast.meta.sample_gradients import SampleGradients
 from pgmwn_fast.meta.weight_nets import LossWeightNet, RunningMean, Weighting
 
 LossFunction = Callable[[Any, Any], Any]
@@ -27,6 +28,7 @@ class StepResult(NamedTuple):
     features: Any
     """What the weight net read."""
     meta_loss: Tensor | None
+    """None with no meta batch, or one in parts."""
     coefficients: Tensor
     """[N, K]: what each loss term was multiplied by."""
 
@@ -48,6 +50,9 @@ class Reweighter:
         priors_every_step: a step with no meta batch still trains the weight net, on its penalty alone.
         scaler: a `torch.amp.GradScaler`, for float16.
         tape: False sends every parameter through the general path.
+        features_fn: turns what `loss_fn` gave for the whole batch into the weight net's input, once a step. State
+            that spans the parts of a `SplitBatch` changes here, and not in `loss_fn`.
+        repeated_loss_fn: for further passes over a micro-batch, if `loss_fn` must not see one twice.
     """
 
     def __init__(
@@ -63,6 +68,8 @@ class Reweighter:
         priors_every_step: bool = False,
         scaler: torch.amp.GradScaler | None = None,
         tape: bool = True,
+        features_fn: Callable[[Any], Any] = lambda features: features,
+        repeated_loss_fn: LossFunction | None = None,
     ) -> None:
         if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
             raise ValueError(
@@ -70,6 +77,7 @@ class Reweighter:
             )
         self.model, self.optimizer = model, optimizer
         self._loss_fn, self._meta_loss_fn = loss_fn, meta_loss_fn or loss_fn
+        self._features_fn, self._repeated_loss_fn = features_fn, repeated_loss_fn
         self._parameters = list(model.parameters())
         # Existing gradients are written in place, since they may be views of a flat buffer.
         self._gradients: dict[Tensor, Tensor] = {p: p.grad for p in self._parameters if p.grad is not None}
@@ -118,42 +126,40 @@ class Reweighter:
         return {name: part for name in names if (part := getattr(self, name)) is not None}
 
     def _plain_step(self, batch: Any) -> StepResult:
-        losses, features = self._losses(batch)
+        passes = self._passes(batch)
+        losses, features = passes.run()
+        features = self._features_fn(features)
         with torch.set_grad_enabled(self._priors_every_step):
             weighting = self._weigh(features, losses)
         if weighting.penalty is not None and self._priors_every_step:
             self._descend(weighting.penalty)
         coefficients = weighting.coefficients.detach()
-        self._backward(losses, coefficients, [p for group, _ in self._trained_groups() for p in group])
-        return StepResult(losses.detach(), weighting.weights.detach(), features, None, coefficients)
+        self._backward(passes, coefficients, [p for group, _ in self._trained_groups() for p in group])
+        return StepResult(losses, weighting.weights.detach(), features, None, coefficients)
 
     def _perturbed_pass(self, batch: Any, coefficients: Tensor, perturbation: WeightPerturbation) -> None:
         used = [p for p in self._parameters if p.grad is not None]
         moved = {p: perturbation.overwrite(self._gradients[p], p) for p in used}
+        if not SplitBatch.of(batch).is_whole:  # its gradients arrive while these weights are still in use
+            moved = {parameter: weights.clone() for parameter, weights in moved.items()}
         with _replaced(moved, list(self.model.buffers())):
-            self._backward(self._losses(batch, perturbation.loss_fn)[0], coefficients, used)
+            self._backward(self._passes(batch, perturbation.loss_fn), coefficients, used)
 
-    def _backward(self, losses: Tensor, coefficients: Tensor, parameters: Sequence[Tensor]) -> None:
-        loss = (coefficients * losses).sum() / len(losses)
-        gradients = torch.autograd.grad(self.scaler.scale(loss), parameters, allow_unused=True)
-        found = {
-            p: gradient for p, gradient in zip(parameters, gradients, strict=True) if gradient is not None
-        }
-        for unused in set(parameters) - set(found):  # a flat optimizer would still see the old values
-            self._gradient_of(unused).zero_()
-        torch._foreach_copy_([self._gradient_of(p) for p in found], list(found.values()))
-        self._publish_gradients(set(found))
+    def _backward(self, passes: Passes, coefficients: Tensor, parameters: Sequence[Tensor]) -> None:
+        out = {parameter: self._gradient_of(parameter) for parameter in parameters}
+        self._publish_gradients(passes.backward(self.scaler.scale(coefficients / len(coefficients)), out))
 
     def _meta_step(self, batch: Any, meta_batch: Any) -> StepResult:
         groups = self._trained_groups()
         parameters = [parameter for group, _ in groups for parameter in group]
         scale = self.scaler.scale(self._one) if self.scaler.is_enabled() else 1.0
-        losses, features, gradients = self._record(partial(self._losses, batch), parameters, scale)
-        losses = losses.detach()
+        gradients = BatchGradients(self._passes(batch), self._record, parameters, scale)
+        losses, features = gradients.losses, self._features_fn(gradients.features)
         weighting = self._weigh(features, losses)
 
         # Eq. 19. The virtual weights take the place of the gradient that they are made from.
-        virtual = self._weighted_grad(gradients, weighting, parameters)
+        virtual = {parameter: self._gradient_of(parameter) for parameter in parameters}
+        gradients.weighted_grad(weighting.coefficients.detach() / len(losses), virtual)
         with torch.no_grad():
             for group, rate in groups:
                 torch._foreach_mul_([virtual[parameter] for parameter in group], -rate / scale)
@@ -161,10 +167,8 @@ class Reweighter:
 
         # Eq. 20: dL_meta/dc[i, k] = -(rate / N) * <g_meta(virtual weights), g[i, k]>.
         with _replaced(virtual, list(self.model.buffers())):
-            factorable, has_own_tape = gradients.factorable_weights(), self._record is record_own_tape
-            forward = partial(self._meta_loss, meta_batch)
-            meta_loss, direction = meta_direction(
-                forward, parameters, factorable, self._one * scale, has_own_tape
+            meta_loss, direction = self._direction(
+                SplitBatch.of(meta_batch), gradients, parameters, self._one * scale
             )
         rate = _fold_rates(direction, groups)
         self._update_weight_net(weighting, gradients.dots(direction) * (-rate / scale / scale / len(losses)))
@@ -173,9 +177,23 @@ class Reweighter:
         # Eq. 21, from the same tape.
         with torch.no_grad():
             weighting = self._weigh(features, losses)
-        self._weighted_grad(gradients, weighting, parameters)
-        self._publish_gradients(gradients.parameters)
+        self._publish_gradients(gradients.weighted_grad(weighting.coefficients / len(losses), virtual))
         return StepResult(losses, weighting.weights, features, meta_loss, weighting.coefficients)
+
+    def _direction(
+        self, batch: SplitBatch, gradients: BatchGradients, parameters: Sequence[Tensor], seed: Tensor
+    ) -> tuple[Tensor | None, Direction]:
+        if not batch.is_whole:
+            return None, split_meta_direction(self._passes(batch, self._meta_loss_fn), parameters, seed)
+        forward, has_own_tape = (
+            partial(self._meta_loss, batch.parts[0].batch),
+            self._record is record_own_tape,
+        )
+        return meta_direction(forward, parameters, gradients.factorable_weights(), seed, has_own_tape)
+
+    def _passes(self, batch: Any, loss_fn: LossFunction | None = None) -> Passes:
+        first, again = (partial(self._losses, function) for function in (loss_fn, self._repeated_loss_fn))
+        return Passes(SplitBatch.of(batch), self._device, first, again)
 
     def _trained_groups(self) -> list[tuple[list[Tensor], Any]]:
         """The model's parameters that the optimizer updates, itself or through a flat buffer, with their rates."""
@@ -195,7 +213,7 @@ class Reweighter:
         rates = (rate.to(self._dtype) if isinstance(rate, Tensor) else rate for rate in rates)
         return list(zip(members.values(), rates, strict=True))
 
-    def _losses(self, batch: Any, loss_fn: LossFunction | None = None) -> tuple[Tensor, Any]:
+    def _losses(self, loss_fn: LossFunction | None, batch: Any) -> tuple[Tensor, Any]:
         output = (loss_fn or self._loss_fn)(self.model, batch)
         losses = output[0] if isinstance(output, tuple) else output
         if losses.dim() not in (1, 2) or not losses.numel():
@@ -226,13 +244,6 @@ class Reweighter:
         if parameter not in self._gradients:
             self._gradients[parameter] = torch.zeros_like(parameter)
         return self._gradients[parameter]
-
-    def _weighted_grad(
-        self, gradients: SampleGradients, weighting: Weighting, parameters: Sequence[Tensor]
-    ) -> dict[Tensor, Tensor]:
-        out = {parameter: self._gradient_of(parameter) for parameter in parameters}
-        gradients.weighted_grad(weighting.coefficients.detach() / len(weighting.coefficients), out)
-        return out
 
     def _publish_gradients(self, used: set[Tensor]) -> None:
         """As after `backward`, a parameter that the batch did not use has no gradient, and so no decay."""

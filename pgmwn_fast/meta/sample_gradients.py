@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from pgmwn_fast.meta.exchange import Done
 from pgmwn_fast.meta.general import Jacobian
 from pgmwn_fast.meta.routing import Routes
 from pgmwn_fast.meta.rows import Rows, spread_over
@@ -66,7 +67,7 @@ class SampleGradients:
                     self._small_operands.append(rule.operand)
                     with torch.no_grad():
                         small_gradients.append(rule.sample_gradients(gradients, call.rows))
-        self._needed_whole = {*routes.behind_derived, *self._small_operands}
+        self._needed_whole = {*routes.general, *routes.behind_derived, *self._small_operands}
         # [N * K, all small operands]: one product then serves every bias and gain of the model.
         self._small = None
         if small_gradients:
@@ -83,49 +84,68 @@ class SampleGradients:
         ]
         return [[g for g in gradients if g is not None] for gradients in zip(*by_term, strict=True)][::-1]
 
-    def weighted_grad(self, coefficients: Tensor, out: Mapping[Tensor, Tensor]) -> None:
-        """Writes the gradient of sum(coefficients * losses) into `out[parameter]`."""
+    def weighted_grad(
+        self, coefficients: Tensor, out: Mapping[Tensor, Tensor], done: Done = lambda _: None
+    ) -> None:
+        """Writes the gradient of sum(coefficients * losses) into `out[parameter]`.
+
+        The large products come last, from the last layer down, so that each can travel while the next is made.
+        """
         derived = {operand: torch.empty_like(operand) for operand in self._derived}
+        targets, taped = {**out, **derived}, coefficients.to(self._dtype)
+        unwritten = {rule.operand for rule, _, _ in self._products} - self._needed_whole
         with torch.no_grad():
-            self._write_taped(coefficients.to(self._dtype), {**out, **derived})
+            if zeroed := [target for operand, target in targets.items() if operand not in unwritten]:
+                torch._foreach_zero_(zeroed)
+            self._add_small(taped, targets)
+            self._write_products(taped, derived, unwritten, lambda _: None)
         pulled: dict[Tensor, Tensor] = {}
         if self._general is not None:
             pulled |= self._general.pull_back([(coefficients * self._loss_scale).to(self._loss_dtype)])
         if self._shared is not None:
             pulled |= self._shared.pull_back(list(derived.values()))
-        if pulled:
-            with torch.no_grad():
+        with torch.no_grad():
+            if pulled:
                 torch._foreach_add_([out[parameter] for parameter in pulled], list(pulled.values()))
+            self._write_products(taped, out, unwritten, done)
 
-    def _write_taped(self, coefficients: Tensor, out: Mapping[Tensor, Tensor]) -> None:
+    def _write_products(
+        self, coefficients: Tensor, out: Mapping[Tensor, Tensor], unwritten: set[Tensor], done: Done
+    ) -> None:
+        products = [product for product in reversed(self._products) if product[0].operand in out]
+        last_rule = {rule.operand: rule for rule, _, _ in products}
+        for operand in out.keys() - last_rule.keys():
+            done(operand)
         spread: dict[object, list[Tensor]] = {}
-        unwritten = dict(out)
-        for rule, rows, gradients in self._products:
+        for rule, rows, gradients in products:
             first = gradients[0]
             layout = (rows, first.dtype, first.dim(), first.shape[rows.axis])
             if layout not in spread:
                 spread[layout] = [spread_over(rows, term, first) for term in coefficients.unbind(1)]
             scales = spread[layout]
-            write = rule.add_gradient if unwritten.pop(rule.operand, None) is None else rule.set_gradient
+            write = rule.set_gradient if rule.operand in unwritten else rule.add_gradient
+            unwritten.discard(rule.operand)
             if len(gradients) == 1:
                 write(first, scales[0], out[rule.operand])
-                continue
-            mixed = first * scales[0]
-            for gradient, scale in zip(gradients[1:], scales[1:], strict=True):
-                mixed.addcmul_(gradient, scale)
-            write(mixed, None, out[rule.operand])
-        if unwritten:
-            torch._foreach_zero_(list(unwritten.values()))
+            else:
+                mixed = first * scales[0]
+                for gradient, scale in zip(gradients[1:], scales[1:], strict=True):
+                    mixed.addcmul_(gradient, scale)
+                write(mixed, None, out[rule.operand])
+            if rule is last_rule[rule.operand]:
+                done(rule.operand)
 
-        if self._small is not None:
-            parts = (coefficients.flatten() @ self._small).split([o.numel() for o in self._small_operands])
-            targets = [out[operand] for operand in self._small_operands]
-            parts = [part.view_as(target) for part, target in zip(parts, targets, strict=True)]
-            if len(set(self._small_operands)) == len(targets):
-                torch._foreach_add_(targets, parts)
-            else:  # a layer called twice: one launch would write to its gradient from two places at once
-                for target, part in zip(targets, parts, strict=True):
-                    target.add_(part)
+    def _add_small(self, coefficients: Tensor, out: Mapping[Tensor, Tensor]) -> None:
+        if self._small is None:
+            return
+        parts = (coefficients.flatten() @ self._small).split([o.numel() for o in self._small_operands])
+        targets = [out[operand] for operand in self._small_operands]
+        parts = [part.view_as(target) for part, target in zip(parts, targets, strict=True)]
+        if len(set(self._small_operands)) == len(targets):
+            torch._foreach_add_(targets, parts)
+        else:  # a layer called twice: one launch would write to its gradient from two places at once
+            for target, part in zip(targets, parts, strict=True):
+                target.add_(part)
 
     def factorable_weights(self) -> set[Tensor]:
         """Linear weights with so few rows that `dots` is much cheaper on a `Factored` direction, as in an MLP."""

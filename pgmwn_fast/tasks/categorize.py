@@ -12,6 +12,7 @@ from pgmwn_fast.data.packing import TokenBatch
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.meta import PaperWeightNet, PriorWeightNet, Reweighter, WeightPerturbation
 from pgmwn_fast.meta.fixed_weights import SuperLossWeights, UniformWeights
+from pgmwn_fast.meta.parts import SplitBatch
 from pgmwn_fast.meta.weight_nets import xavier_linear
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import LinearHead, MlpHead
@@ -21,6 +22,7 @@ from pgmwn_fast.tasks.objective import Batch, Objective
 from pgmwn_fast.training.averaging import SwaSchedule, WeightAverage
 from pgmwn_fast.training.loop import Job
 from pgmwn_fast.training.optimizers import flat_optimizer, rate_share, set_rate
+from pgmwn_fast.training.ranks import ALONE, Ranks
 from pgmwn_fast.training.state import TrainingState
 
 _AWP_START = 0.1  # of the steps
@@ -89,6 +91,7 @@ class CategorizeJob(Job):
         names: Tokens,
         settings: Settings,
         trusted: Examples | None = None,
+        ranks: Ranks = ALONE,
         keeps_names: bool = False,
     ) -> None:
         """Meta batches come from `trusted`, or else from `examples`. With `keeps_names`, the head has them encoded."""
@@ -97,9 +100,7 @@ class CategorizeJob(Job):
         self.recipe = recipe = settings.recipe
         device, dtype = model.device, model.head.names.dtype
         packer = model.packer(examples.tokens, self._meta_examples.tokens)
-        super().__init__(
-            len(examples.targets), settings.batch_size, settings.seed, device, packer, settings.cuda_graphs
-        )
+        super().__init__(len(examples.targets), settings, device, packer, ranks)
         if self.use_graphs:
             self.line_counts = packer.line_counts(examples.tokens, self.batch_size)
         self._meta_pool = (-1, np.arange(0.0))
@@ -127,6 +128,8 @@ class CategorizeJob(Job):
             meta_loss_fn=self.objective.meta_losses,
             meta_strength=recipe.meta_strength and recipe.meta_strength * recipe.meta_every,
             priors_every_step=True,
+            features_fn=self.objective.remember,
+            repeated_loss_fn=self.objective.repeated_losses,
             scaler=torch.amp.GradScaler(device.type, enabled=model.precision == torch.float16),
         )
         modules = [model, weight_net, self.objective, self.reweighter.mean_square]
@@ -177,18 +180,25 @@ class CategorizeJob(Job):
         if self.recipe.token_dropout:
             titles[0] = titles[0].thinned(self.recipe.token_dropout, self.random("tokens", step))
         targets_and_rows = np.array([[examples.targets[rows], rows] for examples, rows in drawn])
-        inputs = [torch.from_numpy(targets_and_rows), *(batch.grid for batch in self.pack(*titles))]
+        packed = self.pack(*(tokens.select(part) for tokens in titles for part in self.parts))
+        inputs = [torch.from_numpy(targets_and_rows), *(batch.grid for batch in packed)]
         # The inputs' shapes choose the CUDA graph, so a step with AWP says so by one input more.
         return [*inputs, torch.ones(1)] if self.recipe.awp and step >= _AWP_START * steps else inputs
 
-    def batches(self, inputs: Sequence[Tensor]) -> list[Batch]:
+    def batches(self, inputs: Sequence[Tensor]) -> list[SplitBatch]:
         """The training batch, then the meta batch if the step has one."""
-        pairs = zip(inputs[0], inputs[1:], strict=False)
-        return [Batch(TokenBatch(grid, self.batch_size), *target_and_rows) for target_and_rows, grid in pairs]
+        grids = iter(inputs[1:])
+        return [
+            self.split(
+                Batch(TokenBatch(next(grids), part.stop - part.start), target[part], rows[part], number)
+                for number, part in enumerate(self.parts)
+            )
+            for target, rows in inputs[0]
+        ]
 
     def step(self, inputs: Sequence[Tensor]) -> Tensor:
         batches = self.batches(inputs)
-        perturbation = self._perturbation if len(inputs) > 1 + len(batches) else None
+        perturbation = self._perturbation if len(inputs) > 1 + len(batches) * len(self.parts) else None
         result = self.reweighter.step(*batches, perturbation=perturbation)
         return (result.losses[:, 0] + 0 * result.weights).mean()  # a weight that is not finite shows here too
 
@@ -198,12 +208,14 @@ class RetrainJob(CategorizeJob):
 
     name = "retraining the classifier"
 
-    def __init__(self, model: Classifier, examples: Examples, names: Tokens, settings: Settings) -> None:
+    def __init__(
+        self, model: Classifier, examples: Examples, names: Tokens, settings: Settings, ranks: Ranks = ALONE
+    ) -> None:
         assert isinstance(model.head, MlpHead | LinearHead)
         model.requires_grad_(False)
         model.head.last = xavier_linear(model.encoder.width, len(names)).to(model.head.names)
         recipe = replace(settings.recipe, head_rate=_RETRAINING_FACTOR * settings.recipe.head_rate)
-        super().__init__(model, examples, names, replace(settings, recipe=recipe))
+        super().__init__(model, examples, names, replace(settings, recipe=recipe), ranks=ranks)
         self._cumulative_chances = np.cumsum(1 / np.bincount(examples.targets)[examples.targets])
 
     def batch_rows(self, step: int) -> np.ndarray:

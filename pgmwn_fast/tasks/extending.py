@@ -19,8 +19,8 @@ from pgmwn_fast.models.saved import TrainedModel
 # All chosen on validation rows, with a tenth of the categories held out.
 _CENTRING = 0.5  # a trained row has lost much of what all names share
 _HANDICAP = 2.0  # logits: a mean of examples lies closer to strangers than a trained row does
-_NGRAM_GAINS = (2.0, 5.0)  # for a name alone, and for many titles
-_NGRAM_BIAS = -1.25  # for many titles; a name alone has none
+_NGRAM_GAINS = (2.0, 4.0)  # for a name alone, and for many titles
+_NGRAM_BIAS = -1.05  # for many titles; a name alone has none
 _CENTRE_NAMES = 256
 
 

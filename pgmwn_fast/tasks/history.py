@@ -30,8 +30,8 @@ class RowHistory(nn.Module):
         self.register_buffer("categories", torch.zeros(rows, kept, dtype=torch.long))
         self.register_buffer("category_totals", torch.zeros(categories, 2))
 
-    def mean_margins(self) -> Tensor:
-        return self.margin_sums / self.visits.clamp_min(1)
+    def mean_margins(self, rows: Tensor | slice = slice(None)) -> Tensor:
+        return self.margin_sums[rows] / self.visits[rows].clamp_min(1)
 
     def restore(
         self,
@@ -76,13 +76,16 @@ class RowHistory(nn.Module):
         blended = probabilities.lerp(past, 0.5 * (visits[:, None] > 0).to(past.dtype))
         return (self.margin_sums[rows] + margins) / (visits + 1), blended
 
-    def visit(
-        self, rows: Tensor, target: Tensor, margins: Tensor, probabilities: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """`blend`, and remember it. No row comes twice in `rows`."""
-        mean_margins, blended = self.blend(rows, margins, probabilities)
-        self.probabilities[rows], self.categories[rows] = blended.topk(self.categories.shape[1])
+    def likeliest(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+        """What is kept of `probabilities` [N, C]: the largest, and their categories."""
+        largest, categories = probabilities.topk(self.categories.shape[1])
+        return largest, categories
+
+    def remember(
+        self, rows: Tensor, target: Tensor, margins: Tensor, likeliest: tuple[Tensor, Tensor]
+    ) -> None:
+        """One more visit, with its own `margins` and its blended probabilities. No row comes twice in `rows`."""
+        self.probabilities[rows], self.categories[rows] = likeliest
         self.margin_sums[rows] += margins
         self.visits[rows] += 1
         self.category_totals.index_add_(0, target, torch.stack([torch.ones_like(margins), margins], dim=1))
-        return mean_margins, blended

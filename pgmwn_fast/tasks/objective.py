@@ -24,6 +24,25 @@ class Batch(NamedTuple):
     target: Tensor
     rows: Tensor
     """Each title's index in its data set."""
+    part: int = 0
+    """Which of this rank's micro-batches it is."""
+
+
+class Visit(NamedTuple):
+    """What a pass found out about each row. Those of all ranks and micro-batches are joined, and then remembered."""
+
+    rows: Tensor
+    margins: Tensor
+    likeliest: tuple[Tensor, Tensor]
+    log_temperatures: Tensor | None
+    features: ItemFeatures
+
+
+class _Guides(NamedTuple):
+    """What the first pass over a part fixes for the later ones."""
+
+    temperatures: Tensor | None
+    soft_labels: Tensor | None
 
 
 class Objective(nn.Module):
@@ -50,8 +69,7 @@ class Objective(nn.Module):
         self.history = RowHistory(rows, labels)
         # MetaSoul spreads it over the other labels. The fused loss, like torch, spreads it over all.
         self._smoothing = recipe.label_smoothing * labels / max(labels - 1, 1)
-        self._temperatures: Tensor | None = None
-        self._soft_labels: Tensor | None = None
+        self._guides: dict[int, _Guides] = {}
 
     def _base_losses(self, scores: Tensor, target: Tensor) -> Tensor:
         """`scores` is [K * N, C], for K dropout samples. Their losses are averaged."""
@@ -72,52 +90,67 @@ class Objective(nn.Module):
     def meta_losses(self, model: Classifier, batch: Batch) -> Tensor:
         return self._base_losses(self._forward(model, batch).scores, batch.target)
 
-    def training_losses(self, model: Classifier, batch: Batch) -> tuple[Tensor, ItemFeatures]:
+    def training_losses(self, model: Classifier, batch: Batch) -> tuple[Tensor, Visit]:
         """[N], or with soft labels [N, 2]: the loss on the given label, and on the model's own."""
         output = self._forward(model, batch)
         scores = output.scores.detach().unflatten(0, (-1, len(batch.target))).mean(0)
-        was_seen, logits = self.history.visits[batch.rows] > 0, self._scale * scores
-        margins, probabilities = self.history.visit(
-            batch.rows, batch.target, label_margins(logits, batch.target), logits.softmax(1)
-        )
-        features = self.describe(output._replace(scores=scores), batch.target, margins)
+        logits = self._scale * scores
+        margins = label_margins(logits, batch.target)
+        mean_margins, probabilities = self.history.blend(batch.rows, margins, logits.softmax(1))
+        features = self.describe(output._replace(scores=scores), batch.target, mean_margins)
         if self.is_reviewed is not None:
             features = features._replace(is_trusted=self.is_reviewed[batch.rows])
-        self._temperatures = self._step_temperatures(scores, batch)
+        soft_labels, (temperatures, stepped) = None, self._step_temperatures(scores, batch)
         if self._recipe.soft_labels:
             # Both they and their loss discount large categories, or they would drain the small ones.
-            self._soft_labels = F.normalize(probabilities.square() / self.class_counts, p=1)
-            features = features._replace(has_soft_label=was_seen)
-        return self._terms(output.scores, batch.target), features
+            soft_labels = F.normalize(probabilities.square() / self.class_counts, p=1)
+            features = features._replace(has_soft_label=self.history.visits[batch.rows] > 0)
+        self._guides[batch.part] = _Guides(temperatures, soft_labels)
+        visit = Visit(batch.rows, margins, self.history.likeliest(probabilities), stepped, features)
+        return self._terms(output.scores, batch), visit
+
+    def remember(self, visit: Visit) -> ItemFeatures:
+        """Of the whole batch. A row's distance depends on the others of its category, so it is taken anew."""
+        rows, features, history = visit.rows, visit.features, self.history
+        history.remember(rows, features.target, visit.margins, visit.likeliest)
+        if self.log_temperatures is not None and visit.log_temperatures is not None:
+            self.log_temperatures[rows] = visit.log_temperatures
+        if not self._judges_by_history:
+            return features
+        return features._replace(distance=history.distances(history.mean_margins(rows), features.target))
 
     def repeated_losses(self, model: Classifier, batch: Batch) -> Tensor:
-        """For the batch that `training_losses` saw last, with the same soft labels, and no second visit."""
-        return self._terms(self._forward(model, batch).scores, batch.target)
+        """For a batch that `training_losses` has seen in this step, with the same soft labels."""
+        return self._terms(self._forward(model, batch).scores, batch)
 
-    def _terms(self, scores: Tensor, target: Tensor) -> Tensor:
-        by_sample = scores.unflatten(0, (-1, len(target)))  # [K, N, C]
-        tempered = scores if self._temperatures is None else (by_sample / self._temperatures).flatten(0, 1)
-        losses = self._base_losses(tempered, target)
-        if self._soft_labels is None:
+    def _terms(self, scores: Tensor, batch: Batch) -> Tensor:
+        temperatures, soft_labels = self._guides[batch.part]
+        by_sample = scores.unflatten(0, (-1, len(batch.target)))  # [K, N, C]
+        tempered = scores if temperatures is None else (by_sample / temperatures).flatten(0, 1)
+        losses = self._base_losses(tempered, batch.target)
+        if soft_labels is None:
             return losses
         logarithms = (self._scale * by_sample - 0.5 * self.class_counts.log()).log_softmax(2)
-        return torch.stack([losses, -(self._soft_labels * logarithms).sum(2).mean(0)], dim=1)
+        return torch.stack([losses, -(soft_labels * logarithms).sum(2).mean(0)], dim=1)
 
-    def _step_temperatures(self, scores: Tensor, batch: Batch) -> Tensor | None:
-        """Data parameters (Saxena et al. 2019): each row's temperature [N, 1], which then takes an SGD step."""
+    def _step_temperatures(self, scores: Tensor, batch: Batch) -> tuple[Tensor, Tensor] | tuple[None, None]:
+        """Data parameters (Saxena et al. 2019): each row's temperature [N, 1], and its logarithm after an SGD step."""
         if self.log_temperatures is None:
-            return None
+            return None, None
         logarithms = self.log_temperatures[batch.rows].requires_grad_()
         temperatures = logarithms.exp()[:, None]
         (slopes,) = torch.autograd.grad(
             self._base_losses(scores / temperatures, batch.target).sum(), logarithms
         )
         stepped = logarithms.detach() - _TEMPERATURE_RATE * slopes
-        self.log_temperatures[batch.rows] = stepped.clamp(-_LOG_TEMPERATURE_LIMIT, _LOG_TEMPERATURE_LIMIT)
-        return temperatures.detach()
+        return temperatures.detach(), stepped.clamp(-_LOG_TEMPERATURE_LIMIT, _LOG_TEMPERATURE_LIMIT)
+
+    @property
+    def _judges_by_history(self) -> bool:
+        return self._recipe.use_history and self._recipe.weighting != "superloss"
 
     def describe(self, output: Scores, target: Tensor, mean_margins: Tensor) -> ItemFeatures:
-        distance = self.history.distances(mean_margins, target) if self._recipe.use_history else None
+        distance = self.history.distances(mean_margins, target) if self._judges_by_history else None
         if self._recipe.weighting == "superloss":
             distance = self._base_losses(output.scores.detach(), target)
         return describe_items(

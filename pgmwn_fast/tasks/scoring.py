@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from pgmwn_fast.data.catalogue import Catalogue, category_indices
+from pgmwn_fast.data.token_cache import cached_tokens
 from pgmwn_fast.meta.features import label_margins
 from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.report.audit import Audit
@@ -15,6 +16,7 @@ from pgmwn_fast.report.metrics import Predictions, classification_metrics
 from pgmwn_fast.report.ranking import relevance_metrics
 from pgmwn_fast.tasks.categorize import CategorizeJob, Examples
 from pgmwn_fast.tasks.ensemble import Ensemble
+from pgmwn_fast.training.ranks import Ranks
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +39,8 @@ def label_indices(catalogue: Catalogue, categories: Sequence[str], name: str) ->
 def to_examples(model: TrainedModel, catalogue: Catalogue, name: str) -> Examples:
     targets = label_indices(catalogue, model.card.categories, name)
     is_reviewed = None if catalogue.reviewed is None else np.array(catalogue.reviewed)
-    return Examples(model.tokenize(catalogue.titles, catalogue.queries), targets, is_reviewed)
+    tokens = cached_tokens(model.tokenizer, catalogue.titles, model.card.max_tokens, catalogue.queries)
+    return Examples(tokens, targets, is_reviewed)
 
 
 def score_catalogue(
@@ -62,11 +65,13 @@ def suggest_labels(model: TrainedModel, unlabelled: Catalogue | None) -> Predict
     return Predictions(np.full(len(tokens), -1), categories[:, 0].numpy(), confidences[:, 0].numpy())
 
 
-def score(model: TrainedModel, examples: Examples | None) -> dict[str, float] | None:
-    if examples is None or not len(examples.targets):
+def score(model: TrainedModel, examples: Examples, ranks: Ranks) -> dict[str, float] | None:
+    """Each row is run by one rank, and all get the scores."""
+    if not (size := len(examples.targets)):
         return None
-    _, best = model.top_categories(examples.tokens)
-    return classification_metrics(examples.targets, best[:, 0].numpy())
+    chosen, own = np.zeros(size, dtype=np.int64), ranks.share(size)
+    chosen[own] = model.top_categories(examples.tokens.select(own))[1][:, 0]
+    return classification_metrics(examples.targets, ranks.summed(chosen))
 
 
 @torch.no_grad()
@@ -75,16 +80,16 @@ def audit_labels(
 ) -> Audit:
     """Training rows are judged with their history, since by the end the model may have memorised a wrong label."""
     model, size = trained.classifier, len(examples.targets)
-    audit = Audit(np.empty(size), np.empty(size), np.empty(size, dtype=np.int64))
+    audit = Audit(np.zeros(size), np.zeros(size), np.zeros(size, dtype=np.int64))
     weight_net, history = job.reweighter.weight_net.eval(), job.objective.history
-    for rows in (training_rows, np.setdiff1d(np.arange(size), training_rows)):
-        part = examples.select(rows)
+    for side in (training_rows, np.delete(np.arange(size), training_rows)):
+        part = examples.select(rows := side[own := job.ranks.share(len(side))])
         for batch, output in model.infer(part.tokens):
             target = torch.from_numpy(part.targets[batch]).to(model.device)
             logits = model.head.scale * output.scores
             margins, probabilities = label_margins(logits, target), logits.softmax(1)
-            if rows is training_rows:
-                indices = torch.arange(len(target), device=model.device) + batch.start
+            if side is training_rows:
+                indices = torch.arange(len(target), device=model.device) + own.start + batch.start
                 margins, probabilities = history.blend(indices, margins, probabilities)
             weights = weight_net(job.objective.describe(output, target, margins)).weights
             suggestions = (probabilities.log() + model.head.shift).argmax(1)
@@ -92,6 +97,7 @@ def audit_labels(
                 audit, (weights, (-margins).double().sigmoid(), suggestions), strict=True
             ):
                 column[rows[batch]] = values.cpu().numpy()
+    audit = Audit(*map(job.ranks.summed, audit))
     if (is_reviewed := examples.is_reviewed) is not None:
         audit.weights[is_reviewed] = audit.weights[is_reviewed].clip(min=1)
         audit.suspicions[is_reviewed], audit.suggestions[is_reviewed] = 0, examples.targets[is_reviewed]

@@ -9,11 +9,13 @@ from torch import Tensor
 
 from pgmwn_fast.data.packing import TokenBatch
 from pgmwn_fast.data.tokens import Tokens
+from pgmwn_fast.meta.parts import Passes
 from pgmwn_fast.meta.weight_nets import xavier_linear
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.settings import Settings
 from pgmwn_fast.training.loop import Job
 from pgmwn_fast.training.optimizers import flat_optimizer, rate_share, set_rate
+from pgmwn_fast.training.ranks import ALONE, Ranks
 from pgmwn_fast.training.state import TrainingState
 
 # As in SimCSE (Gao et al. 2021).
@@ -31,11 +33,9 @@ def simcse_loss(anchors: Tensor, positives: Tensor) -> Tensor:
 class SimCSEJob(Job):
     name = "SimCSE"
 
-    def __init__(self, model: Classifier, texts: Tokens, settings: Settings) -> None:
+    def __init__(self, model: Classifier, texts: Tokens, settings: Settings, ranks: Ranks = ALONE) -> None:
         packer = model.packer(texts)
-        super().__init__(
-            len(texts), settings.batch_size, settings.seed, model.device, packer, settings.cuda_graphs
-        )
+        super().__init__(len(texts), settings, model.device, packer, ranks)
         if self.use_graphs:
             self.line_counts = packer.line_counts(texts, 2 * self.batch_size)
         self._model, self._texts = model, texts
@@ -43,19 +43,30 @@ class SimCSEJob(Job):
         self._projection = xavier_linear(model.encoder.width, model.encoder.width).to(model.head.names)
         trained = [*model.encoder.parameters(), *self._projection.parameters()]
         self._optimizer = flat_optimizer("adamw", [(trained, _RATE)])
+        self._gradients: dict[Tensor, Tensor] = {p: p.grad for p in trained if p.grad is not None}
         scaler = torch.amp.GradScaler(model.device.type, enabled=model.precision == torch.float16)
         self.state = TrainingState([model, self._projection], [self._optimizer], scaler)
 
     def prepare(self, step: int, steps: int) -> list[Tensor]:
         set_rate(self._optimizer, rate_share(step, steps, warmup_share=0.0))
-        (both_views,) = self.pack(self._texts.select(np.tile(self.batch_rows(step), 2)))
-        return [both_views.grid]
+        rows = self.batch_rows(step)
+        return [
+            batch.grid
+            for batch in self.pack(*(self._texts.select(np.tile(rows[part], 2)) for part in self.parts))
+        ]
+
+    def _views(self, texts: TokenBatch) -> tuple[Tensor, None]:
+        """[n, 2 * D]: a text's two views side by side."""
+        return torch.cat(self._projection(self._model.embed(texts)).tanh().chunk(2), dim=1), None
 
     def step(self, inputs: Sequence[Tensor]) -> Tensor:
-        views = self._projection(self._model.embed(TokenBatch(inputs[0], 2 * self.batch_size))).tanh()
-        loss = simcse_loss(*views.chunk(2))
-        self._optimizer.zero_grad(set_to_none=False)
-        self.state.scaler.scale(loss).backward()
+        """The loss is taken on the views of the whole batch, so the negatives span all ranks and micro-batches."""
+        sizes = (2 * (part.stop - part.start) for part in self.parts)
+        passes = Passes(self.split(map(TokenBatch, inputs, sizes)), self.device, self._views)
+        views = passes.run()[0].requires_grad_()
+        loss = simcse_loss(*views.chunk(2, dim=1))
+        (slopes,) = torch.autograd.grad(self.state.scaler.scale(loss), views)
+        passes.backward(slopes, self._gradients)
         self.state.scaler.step(self._optimizer)
         self.state.scaler.update()
         return loss.detach()

@@ -1,6 +1,7 @@
 """Runs one stage of training by epochs: validation, early stopping and checkpoints."""
 
 import logging
+import signal
 from collections.abc import Callable
 from contextlib import closing, nullcontext
 from copy import deepcopy
@@ -85,22 +86,26 @@ class Stage:
         return is_stale or self._job.state.step >= self._steps
 
     def _train(self, loop: Loop, signals: list[int]) -> None:
-        state, checkpoints = self._job.state, self._checkpoints
+        state, checkpoints, ranks = self._job.state, self._checkpoints, self._job.ranks
 
         def must_save(epoch_ended: bool = False) -> bool:
-            return checkpoints is not None and (bool(signals) or checkpoints.is_due(epoch_ended))
+            return checkpoints is not None and ranks.any(bool(signals) or checkpoints.is_due(epoch_ended))
 
-        with closing(Curves(self._settings.tensorboard, self._job.name, state.step)) as curves:
+        tensorboard = self._settings.tensorboard if ranks.is_first else None
+        with closing(Curves(tensorboard, self._job.name, state.step)) as curves:
             while not self._is_over():
                 epoch_end = min((len(self._epochs) + 1) * self._job.steps_per_epoch, self._steps)
                 loop.run_to(epoch_end, pause=must_save)
                 if epoch_ended := state.step == epoch_end:
                     self._end_epoch(loop, curves)
-                is_stopped = bool(signals)  # read once: it may change while the checkpoint is written
+                is_stopped = ranks.any(
+                    bool(signals)
+                )  # read once: it may change while the checkpoint is written
                 if is_stopped or (not self._is_over() and must_save(epoch_ended)):
                     self._save(loop)
                 if is_stopped:
                     logger.info("\nSaved at step %d. Add --resume to the same command to go on.", state.step)
+                    signals[:] = signals or [signal.SIGINT]  # another rank got it
                     return
 
     def _end_epoch(self, loop: Loop, curves: Curves) -> None:

@@ -23,6 +23,7 @@ from pgmwn_fast.settings import Settings
 from pgmwn_fast.tasks.categorize import CategorizeJob, Examples
 from pgmwn_fast.tasks.extending import prototypes
 from pgmwn_fast.tasks.history import RowHistory
+from pgmwn_fast.training.ranks import Ranks
 
 _TITLES_PER_PROTOTYPE = 16
 _EPOCHS = 2
@@ -149,9 +150,10 @@ class ContinuedJob(CategorizeJob):
         names: Tokens,
         settings: Settings,
         trusted: Examples | None,
+        ranks: Ranks,
     ) -> None:
         """`examples` are the `rows` of `data`, and `model` is from `start.model_for`."""
-        super().__init__(model.classifier, examples, names, settings, trusted, keeps_names=True)
+        super().__init__(model.classifier, examples, names, settings, trusted, ranks, keeps_names=True)
         is_new = np.ones(len(rows), dtype=bool)
         if start.record is not None:
             places = places_in(start.record.keys, _row_keys(data, rows))

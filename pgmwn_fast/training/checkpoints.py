@@ -11,26 +11,34 @@ from torch import Tensor
 
 from pgmwn_fast.disk import flush_to_disk, writing_to
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.training.ranks import ALONE, Ranks
 
 # Where epochs are so short that saving each would take more of the run than this, some are skipped.
 _LARGEST_SHARE = 0.05
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, seconds: float, origin: str) -> None:
-        """`origin` identifies the untrained model, of which a checkpoint holds only the part that is trained."""
+    def __init__(self, folder: Path, seconds: float, origin: str, ranks: Ranks = ALONE) -> None:
+        """`origin` identifies the untrained model, of which a checkpoint holds only the part that is trained.
+
+        All ranks hold the same state, so only the first touches the folder.
+        """
+        self._ranks = ranks
         self._folder, self._seconds, self._origin = folder, seconds, origin
         self._saved_at, self._saving_took = time.monotonic(), 0.0
 
     def is_due(self, epoch_ended: bool) -> bool:
         elapsed = time.monotonic() - self._saved_at
-        return elapsed >= self._seconds or (epoch_ended and elapsed * _LARGEST_SHARE >= self._saving_took)
+        is_cheap = epoch_ended and elapsed * _LARGEST_SHARE >= self._saving_took
+        return self._ranks.is_first and (elapsed >= self._seconds or is_cheap)
 
     def _path(self, stage: str) -> Path:
         return self._folder / f"{stage.lower().replace(' ', '-')}.safetensors"
 
     def save(self, stage: str, state: Any) -> None:
         """`state` is made of dicts, lists, tuples, tensors and JSON's scalars."""
+        if not self._ranks.is_first:
+            return
         started, scratch = time.monotonic(), self._folder / "writing"
         tensors: dict[str, Tensor] = {}
         metadata = {"origin": self._origin, "state": json.dumps(_encode(state, tensors))}
@@ -47,6 +55,9 @@ class Checkpoints:
 
     def load(self, stage: str) -> Any:
         """What was last saved for `stage`, or None."""
+        return self._ranks.from_first(lambda: self._read(stage))
+
+    def _read(self, stage: str) -> Any:
         if not (path := self._path(stage)).exists():
             return None
         try:

@@ -2,12 +2,18 @@
 
 import ctypes
 import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
 from pgmwn_fast.errors import UserError
 
 _MMAP_THRESHOLD, _TRIM_THRESHOLD = -3, -1  # glibc's numbers for mallopt
+_NO_MEMORY = re.compile(
+    "can't allocate memory|not enough memory|out of memory|bad_alloc|could not create a primitive$"
+)
 
 
 def keep_freed_memory() -> None:
@@ -16,6 +22,21 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 1 << 27)
         mallopt(_TRIM_THRESHOLD, 1 << 30)
+
+
+@contextmanager
+def naming_lack_of_memory(rows: int) -> Iterator[None]:
+    """Around a step that runs `rows` rows at once."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch's allocator for the CPU and oneDNN raise plain RuntimeErrors.
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and not _NO_MEMORY.search(str(error)):
+            raise
+        advice = f"--micro-batch-size {max(rows // 4, 1)}, which keeps the mathematics, or " * (rows > 1)
+        raise UserError(
+            f"out of memory with {rows} rows at once: give {advice}a lower --max-tokens or a smaller --encoder"
+        ) from error
 
 
 def choose_device(name: str | None) -> torch.device:

@@ -3,7 +3,7 @@
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,12 @@ from tqdm import tqdm
 from pgmwn_fast.data.packing import Packer, TokenBatch, to_common_size
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.meta.parts import Part, SplitBatch
+from pgmwn_fast.settings import Settings
 from pgmwn_fast.training.averaging import WeightAverage
 from pgmwn_fast.training.graphs import StepRunner
-from pgmwn_fast.training.hardware import seed_generator
+from pgmwn_fast.training.hardware import naming_lack_of_memory, seed_generator
+from pgmwn_fast.training.ranks import Ranks
 from pgmwn_fast.training.state import TrainingState
 
 # Reading the flag waits for the GPU, which should stay some steps behind the host.
@@ -32,10 +35,19 @@ class Job(ABC):
     """If set, it is this that gets scored and kept."""
 
     def __init__(
-        self, rows: int, batch_size: int, seed: int, device: torch.device, packer: Packer, use_graphs: bool
+        self, rows: int, settings: Settings, device: torch.device, packer: Packer, ranks: Ranks
     ) -> None:
-        self.epoch_size, self.batch_size, self.seed, self.device = rows, min(batch_size, rows), seed, device
-        self.use_graphs = use_graphs and device.type == "cuda" and packer.share_lines
+        self.epoch_size, self.batch_size = rows, min(settings.batch_size, rows)
+        self.seed, self.device, self.ranks = settings.seed, device, ranks
+        own = ranks.share(self.batch_size)
+        stride = settings.micro_batch_size or self.batch_size
+        self._places = [
+            slice(start, min(start + stride, own.stop)) for start in range(own.start, own.stop, stride)
+        ] or [own]
+        self.parts = [place if place.stop > place.start else slice(0, 1) for place in self._places]
+        """The rows of a batch that this rank runs, by micro-batch. With none of its own, it runs a stand-in."""
+        is_whole = ranks.count == 1 and len(self.parts) == 1
+        self.use_graphs = settings.cuda_graphs and device.type == "cuda" and packer.share_lines and is_whole
         self.packer = packer
         self.line_counts: list[int] | None = None
         """If set, every batch is filled up to one of these sizes."""
@@ -61,6 +73,11 @@ class Job(ABC):
     def pack(self, *batches: Tokens) -> list[TokenBatch]:
         packed = [self.packer.pack(tokens) for tokens in batches]
         return packed if self.line_counts is None else to_common_size(packed, self.line_counts)
+
+    def split(self, batches: Iterable[Any]) -> SplitBatch:
+        """From a batch for each of `parts`."""
+        parts = [Part(*pair) for pair in zip(batches, self._places, strict=True)]
+        return SplitBatch(parts, self.batch_size, self.ranks.count > 1)
 
     @abstractmethod
     def prepare(self, step: int, steps: int) -> list[Tensor]:
@@ -91,7 +108,7 @@ class Loop:
             smoothing=0.05,
             mininterval=0.2 if sys.stderr.isatty() else 15,
             maxinterval=60,
-            disable=not show_progress,
+            disable=not (show_progress and job.ranks.is_first),
         )
 
     def __enter__(self) -> "Loop":
@@ -112,8 +129,9 @@ class Loop:
             module.train()
         started = time.perf_counter()
         for step in range(state.step, end):
-            seed_generator(job.device, int(job.random("dropout", step).integers(2**63)))
-            self._loss_sum += self.runner(job.prepare(step, self.steps))
+            seed_generator(job.device, int(job.random("dropout", step).integers(2**63)) + job.ranks.index)
+            with naming_lack_of_memory(max(part.stop - part.start for part in job.parts)):
+                self._loss_sum += self.runner(job.prepare(step, self.steps))
             if job.average is not None:
                 job.average.update(job.share_in_average(step, self.steps))
             self._summed_steps += 1

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pgmwn_fast import train
 from pgmwn_fast.data.demo import demo_catalogue
 from pgmwn_fast.report import outputs
-from pgmwn_fast.tasks import fitting
+from pgmwn_fast.tasks import finishing, fitting
 from pgmwn_fast.training import checkpoints, loop
 from pgmwn_fast.training.checkpoints import Checkpoints
 from tests.commands.conftest import contents, read_csv, run, write_csv
@@ -127,7 +127,7 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_bits(method, steps, op
         (loop.StepRunner, "__call__", 1),
         (loop.StepRunner, "__call__", 9),
         (checkpoints, "flush_to_disk", 7),
-        (fitting, "calibrate", 1),
+        (finishing, "calibrate", 1),
         (outputs.shutil, "copy", 1),
     ],
 )
@@ -170,7 +170,7 @@ def test_a_killed_process_can_be_resumed(name, options, unbroken, tmp_path, caps
 def test_a_full_disk_keeps_the_last_checkpoint(options, unbroken, tmp_path, monkeypatch, capsys):
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    for owner, name, count in [(loop.StepRunner, "__call__", 7), (fitting, "calibrate", 1)]:
+    for owner, name, count in [(loop.StepRunner, "__call__", 7), (finishing, "calibrate", 1)]:
         try:
             with monkeypatch.context() as patch:
                 before_call(

@@ -93,7 +93,7 @@ def test_the_saved_model_scores_as_the_run_reported(family, options, data, tmp_p
 def test_training_stops_early_and_saves_the_best_epoch(encoder, data, tmp_path, monkeypatch):
     scores, heads = iter([0.2, 0.9, 0.3, 0.3, 0.3]), []
 
-    def scripted_score(model, examples):
+    def scripted_score(model, examples, ranks):
         heads.append(model.classifier.head.offsets.detach().clone())
         return dict.fromkeys(METRICS, next(scores))
 

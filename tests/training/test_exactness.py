@@ -6,7 +6,7 @@ import torch
 from pgmwn_fast.meta import sample_gradients
 from pgmwn_fast.meta.rules import LinearRule
 from tests.second_order import flat, relative_error, second_order_step
-from tests.tiny import tiny_job
+from tests.tiny import tiny_job, whole_batches
 
 
 class RunningRms:
@@ -39,6 +39,10 @@ def check_steps(recipe, device, meta_term_alone=False, **options):
         is_words = twin.model.get_parameter(name) is twin.model.encoder.word_table()
         return (head_rate if name.startswith("head") else word_rate if is_words else layer_rate).double()
 
+    def remembered_losses(model, batch):
+        losses, visit = theirs.objective.training_losses(model, batch)
+        return losses, theirs.objective.remember(visit)
+
     steps = ours.steps_per_epoch + 2  # into the second epoch, where soft labels begin
     for step in range(steps):
         before = flat(ours.reweighter.model.parameters())
@@ -50,10 +54,10 @@ def check_steps(recipe, device, meta_term_alone=False, **options):
         second_order_step(
             twin.model,
             twin.optimizer,
-            theirs.objective.training_losses,
+            remembered_losses,
             twin.weight_net,
             twin.weight_optimizer,
-            *theirs.batches(inputs),
+            *whole_batches(theirs, inputs),
             meta_loss_fn=theirs.objective.meta_losses,
             normalize=normalize,
             rate_of=rate_of,

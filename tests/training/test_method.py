@@ -18,7 +18,7 @@ from pgmwn_fast.tasks.categorize import meta_chances
 from pgmwn_fast.tasks.history import RowHistory
 from pgmwn_fast.tasks.simcse import SimCSEJob, simcse_loss
 from pgmwn_fast.training.loop import Loop
-from tests.tiny import TOKENIZER, tiny_job
+from tests.tiny import TOKENIZER, tiny_job, whole_batches
 
 
 def cosine(a, b):
@@ -92,7 +92,7 @@ def test_paper_weight_net_is_equations_2_to_15():
 @pytest.mark.parametrize("method", ["pgmwn-ce", "pgmwn-ldam"])
 def test_paper_loss_is_equations_16_to_18(method):
     job = tiny_job("paper", dtype=torch.float64, method=method)
-    model, (batch, _) = job.reweighter.model.eval(), job.batches(job.prepare(0, 1))
+    model, (batch, _) = job.reweighter.model.eval(), whole_batches(job, job.prepare(0, 1))
     items, names = (
         model.head.second(model.head.first(x).relu()).relu()
         for x in (model.embed(batch.titles), model.head.names)
@@ -104,10 +104,14 @@ def test_paper_loss_is_equations_16_to_18(method):
     torch.testing.assert_close(job.objective.training_losses(model, batch)[0], expected)
 
 
+def visit(history, rows, target, margins, probabilities):
+    history.remember(rows, target, margins, history.likeliest(history.blend(rows, margins, probabilities)[1]))
+
+
 def test_history_averages_margins_and_halves_old_predictions():
     history, rows = RowHistory(3, 2), torch.tensor([2])
-    history.visit(rows, torch.tensor([0]), torch.tensor([4.0]), torch.tensor([[1.0, 0.0]]))
-    history.visit(rows, torch.tensor([0]), torch.tensor([1.0]), torch.tensor([[0.0, 1.0]]))
+    visit(history, rows, torch.tensor([0]), torch.tensor([4.0]), torch.tensor([[1.0, 0.0]]))
+    visit(history, rows, torch.tensor([0]), torch.tensor([1.0]), torch.tensor([[0.0, 1.0]]))
     margins, probabilities = history.blend(rows, torch.tensor([1.0]), torch.tensor([[0.0, 1.0]]))
     assert margins.tolist() == [2.0]
     assert probabilities.tolist() == [[0.25, 0.75]]
@@ -120,7 +124,7 @@ def test_a_category_that_is_not_yet_learned_is_not_taken_for_wrong():
         torch.tensor([0, 0, 1, 1]),
         torch.tensor([-7.0, -9.0, 12.0, -8.0]),
     )
-    history.visit(torch.arange(4), target, margins, torch.full((4, 2), 0.5))
+    visit(history, torch.arange(4), target, margins, torch.full((4, 2), 0.5))
     assert history.distances(margins, target).tolist() == [-1.0, 1.0, -12.0, 8.0]
 
 

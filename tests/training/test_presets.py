@@ -21,12 +21,12 @@ from pgmwn_fast.tasks import ngram_fitting
 from pgmwn_fast.tasks.categorize import RetrainJob
 from pgmwn_fast.tasks.scoring import audit_labels
 from tests.second_order import flat
-from tests.tiny import TOKENIZER, demo_examples, tiny_job
+from tests.tiny import TOKENIZER, demo_examples, tiny_job, whole_batches
 from tests.training.test_loop import train
 
 
 def first_step(job):
-    (batch, *meta) = job.batches(job.prepare(0, 10))
+    (batch, *meta) = whole_batches(job, job.prepare(0, 10))
     with torch.no_grad():
         scores = job.reweighter.model(batch.titles).scores
     return batch, scores, job.reweighter.step(batch, *meta)

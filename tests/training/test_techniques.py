@@ -15,7 +15,7 @@ from pgmwn_fast.tasks.stages import Stage, Validation
 from pgmwn_fast.training.averaging import SwaSchedule
 from pgmwn_fast.training.loop import Loop
 from tests.second_order import flat, relative_error
-from tests.tiny import tiny_job
+from tests.tiny import tiny_job, whole_batches
 from tests.training.test_loop import train, weights_of
 
 
@@ -70,7 +70,7 @@ def test_awp_begins_after_a_warm_up():
 
 
 def first_losses(job):
-    (batch, *_), model = job.batches(job.prepare(0, 1)), job.reweighter.model
+    (batch, *_), model = whole_batches(job, job.prepare(0, 1)), job.reweighter.model
     torch.manual_seed(0)
     scores = model(batch.titles, None, job.recipe.dropout_samples).scores
     torch.manual_seed(0)

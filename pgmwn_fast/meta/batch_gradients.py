@@ -1,0 +1,57 @@
+"""`SampleGradients` for a batch in parts: from the tape if this rank has one part, and else by further passes."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import cast
+
+from torch import Tensor
+
+from pgmwn_fast.meta.direction import Direction
+from pgmwn_fast.meta.parts import Passes
+from pgmwn_fast.meta.recorders import Recording
+from pgmwn_fast.meta.sample_gradients import SampleGradients
+from pgmwn_fast.meta.tape import Tape, recording
+
+
+def _as_if_recorded() -> AbstractContextManager[None]:
+    """A recorded pass may take another attention kernel, with other dropout masks. This tape keeps nothing."""
+    return recording(cast(Tape, deque(maxlen=0)))
+
+
+class BatchGradients:
+    def __init__(
+        self,
+        passes: Passes,
+        record: Callable[..., Recording],
+        parameters: Sequence[Tensor],
+        loss_scale: Tensor | float,
+    ) -> None:
+        self._passes, self._batch, self._loss_scale = passes, passes.batch, loss_scale
+        self._record = lambda index: record(partial(passes.forward, index), parameters, loss_scale)
+        self._kept: SampleGradients | None = None
+        if len(self._batch.parts) == 1:
+            losses, features, self._kept = self._record(0)
+            self.losses, self.features = self._batch.joined([(losses.detach(), features)])
+        else:
+            with _as_if_recorded():
+                self.losses, self.features = passes.run()
+
+    def weighted_grad(self, coefficients: Tensor, out: Mapping[Tensor, Tensor]) -> set[Tensor]:
+        """Returns the parameters that the losses depend on."""
+        if self._kept is None:
+            with _as_if_recorded():
+                return self._passes.backward(coefficients * self._loss_scale, out)
+        with self._batch.summing(out) as done:
+            self._kept.weighted_grad(self._batch.share(coefficients, self._batch.parts[0]), out, done)
+        return self._kept.parameters
+
+    def factorable_weights(self) -> set[Tensor]:
+        return set() if self._kept is None else self._kept.factorable_weights()
+
+    def dots(self, direction: Direction) -> Tensor:
+        indices = range(len(self._batch.parts))
+        return self._batch.joined(
+            [(self._kept or self._record(index)[2]).dots(direction) for index in indices]
+        )
