@@ -70,6 +70,13 @@ class Recipe:
     patience: int = 3
     """Training stops after this many epochs with no better validation macro-F1."""
 
+    def at_rate(self, factor: float) -> "Recipe":
+        """With all of the model's learning rates times `factor`."""
+        rates: dict[str, Any] = {
+            name: factor * getattr(self, name) for name in ("encoder_rate", "word_rate", "head_rate")
+        }
+        return replace(self, **rates)
+
 
 RECIPES = {
     "default": Recipe(),

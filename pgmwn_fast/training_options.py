@@ -61,13 +61,7 @@ def settings_from(arguments: argparse.Namespace, method: str, seed: int) -> Sett
     if arguments.meta_every is not None and recipe.meta_every:
         recipe = replace(recipe, meta_every=arguments.meta_every)
     if (rate := arguments.learning_rate) is not None:
-        factor = rate / recipe.encoder_rate
-        recipe = replace(
-            recipe,
-            encoder_rate=rate,
-            word_rate=recipe.word_rate * factor,
-            head_rate=recipe.head_rate * factor,
-        )
+        recipe = replace(recipe.at_rate(rate / recipe.encoder_rate), encoder_rate=rate)  # with no rounding
     given = {name: value for name, value in vars(arguments).items() if name in Settings.__dataclass_fields__}
     given.update(recipe=recipe, seed=seed, init_from=(start := given.get("init_from")) and str(start))
     return Settings(**given)

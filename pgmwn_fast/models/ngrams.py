@@ -68,9 +68,19 @@ class NgramFeatures:
 
     def __call__(self, tokens: Tokens) -> sparse.csr_matrix:
         """[n, F], each row of length 1 or 0 in its trained n-grams."""
-        values, columns, counts = map(np.concatenate, zip(*map(self._entries, _parts(tokens)), strict=True))
-        starts = np.concatenate([[0], np.cumsum(counts)])
-        return sparse.csr_matrix((values, columns, starts), (len(tokens), len(self.keys)))
+        most = 2 * int(tokens.lengths.sum())  # joining the parts would take twice the memory
+        values, columns, starts = (
+            np.empty(most, np.float32),
+            np.empty(most, np.int32),
+            [np.zeros(1, np.int64)],
+        )
+        for part_values, part_columns, counts in map(self._entries, _parts(tokens)):
+            starts.append((start := starts[-1][-1]) + np.cumsum(counts))
+            values[start : starts[-1][-1]], columns[start : starts[-1][-1]] = part_values, part_columns
+        end = starts[-1][-1]
+        return sparse.csr_matrix(
+            (values[:end], columns[:end], np.concatenate(starts)), (len(tokens), len(self.keys))
+        )
 
 
 def _parts(tokens: Tokens) -> Iterator[Tokens]:

@@ -21,6 +21,7 @@ from pgmwn_fast.tasks.ensemble import Ensemble
 from pgmwn_fast.tasks.run import Run
 from pgmwn_fast.tasks.scoring import score_catalogue, suggest_labels
 from pgmwn_fast.tasks.warm_start import Start
+from pgmwn_fast.training.hardware import return_freed_memory
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,10 @@ class Trained:
 def finish(trained: Trained) -> Run:
     model, job, data, parts = trained.model, trained.job, trained.data, trained.parts
     rows, categories, device = trained.training_rows, model.card.categories, job.device
+    return_freed_memory()
     if job.recipe.ngram_weight:
         add_ngrams(model, job, parts["--data"].select(rows), trained.names, trained.audit.weights[rows])
+    return_freed_memory()
     calibrate(model, parts["--valid"])
     on_test = _predict(model, "test", trained.test, parts.get("--test"))
     on_valid = _predict(model, "validation", trained.valid, parts["--valid"])

@@ -80,6 +80,8 @@ def train(
         if settings.recipe.retrain_classifier:
             retraining = RetrainJob(model.classifier, training, names, settings, ranks)
             Stage(retraining, _steps_in(1, retraining, settings), settings, checkpoints).run()
+    for optimizer in job.state.optimizers:  # a large catalogue's n-gram model needs the room
+        optimizer.state.clear()
     model.classifier.encoder.accept_all_tokens()
     audit = audit_labels(model, job, parts["--data"], training_rows)
     return Trained(

@@ -28,8 +28,9 @@ def fit_ngrams(
     matrix, rows, generator = features(tokens), len(targets), np.random.default_rng(seed)
     near = np.column_stack([targets, rivals])
     rows_near = sparse.csr_matrix(
-        (np.ones(near.size), (near.ravel(), np.repeat(np.arange(rows), near.shape[1])))
-    )
+        (np.ones(near.size, bool), near.ravel(), np.arange(rows + 1) * near.shape[1])
+    ).T.tocsr()
+    rows_near.sum_duplicates()
     sampled = min(rows, max(_FEWEST_SAMPLED, int(_ALL_PAIRS / len(sizes))))
 
     weights, bias = [], np.empty(len(sizes), dtype=np.float32)
@@ -47,6 +48,7 @@ def fit_ngrams(
         entries = svm.coef_[0, kept], kept if columns is None else columns[kept], [0, len(kept)]
         weights.append(sparse.csr_matrix(entries, (1, matrix.shape[1]), dtype=np.float32))
         bias[category] = svm.intercept_[0]
+    del matrix
     return NgramModel(features, sparse.vstack(weights).T.tocsr(), bias)
 
 

@@ -26,8 +26,11 @@ from pgmwn_fast.tasks.history import RowHistory
 from pgmwn_fast.training.ranks import Ranks
 
 _TITLES_PER_PROTOTYPE = 16
+# Chosen on validation rows, after a tenth more rows.
 _EPOCHS = 2
 _FEWEST_STEPS = 50
+_REPLAYED_PER_NEW = 2
+_LOWEST_RATE_FACTOR = 1 / 3
 _FEWEST_REPLAYED = 0.05  # of the earlier rows
 
 logger = logging.getLogger(__name__)
@@ -138,7 +141,10 @@ class Start:
 
 
 class ContinuedJob(CategorizeJob):
-    """Without --epochs, an epoch is the new and the relabelled rows, and as many of the others."""
+    """Without --epochs, an epoch is the new and the relabelled rows, and twice as many of the others.
+
+    The more rows are new, the more it is like a first run, in its epochs and its learning rates.
+    """
 
     def __init__(
         self,
@@ -153,21 +159,29 @@ class ContinuedJob(CategorizeJob):
         ranks: Ranks,
     ) -> None:
         """`examples` are the `rows` of `data`, and `model` is from `start.model_for`."""
-        super().__init__(model.classifier, examples, names, settings, trusted, ranks, keeps_names=True)
-        is_new = np.ones(len(rows), dtype=bool)
+        places = np.full(len(rows), -1)
         if start.record is not None:
             places = places_in(start.record.keys, _row_keys(data, rows))
-            self._restore(start.record, places, model.card.categories)
-            is_new = places < 0
-        if examples.is_reviewed is not None:  # a confirmed label was in doubt, and has had little weight
-            is_new |= examples.is_reviewed
+        # A confirmed label was in doubt, and has had little weight.
+        is_new = places < 0 if examples.is_reviewed is None else (places < 0) | examples.is_reviewed
         self._new, self._earlier = np.flatnonzero(is_new), np.flatnonzero(~is_new)
-        logger.info("--init-from: %d training rows are new or reviewed.", len(self._new))
+        replayed = max(
+            _REPLAYED_PER_NEW * len(self._new), int(_FEWEST_REPLAYED * len(rows)), settings.batch_size
+        )
+        recipe = settings.recipe
+        if start.record is None:
+            recipe = replace(recipe.at_rate(_LOWEST_RATE_FACTOR), epochs=1, min_steps=_FEWEST_STEPS)
+        else:
+            logger.info("--init-from: %d training rows are new or reviewed.", len(self._new))
+            recipe = recipe.at_rate(max(float(is_new.mean()) ** 0.5, _LOWEST_RATE_FACTOR))
+            if _REPLAYED_PER_NEW * len(self._new) < len(self._earlier):
+                recipe = replace(recipe, epochs=min(_EPOCHS, recipe.epochs), min_steps=_FEWEST_STEPS)
+        settings = replace(settings, recipe=recipe)
+        super().__init__(model.classifier, examples, names, settings, trusted, ranks, keeps_names=True)
         if settings.epochs is None:
-            replayed = max(len(self._new), int(_FEWEST_REPLAYED * len(rows)), self.batch_size)
             self.epoch_size = min(len(self._new) + replayed, len(rows))
-        recipe = replace(settings.recipe, min_steps=_FEWEST_STEPS, epochs=_EPOCHS if start.record else 1)
-        self._settings = replace(settings, recipe=recipe)
+        if start.record is not None:
+            self._restore(start.record, places, model.card.categories)
 
     def epoch_rows(self, generator: np.random.Generator) -> np.ndarray:
         replayed = generator.choice(self._earlier, self.epoch_size - len(self._new), replace=False)

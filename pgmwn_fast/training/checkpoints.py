@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
+import numpy as np
+import safetensors.numpy
 from torch import Tensor
 
 from pgmwn_fast.disk import flush_to_disk, writing_to
@@ -40,12 +41,12 @@ class Checkpoints:
         if not self._ranks.is_first:
             return
         started, scratch = time.monotonic(), self._folder / "writing"
-        tensors: dict[str, Tensor] = {}
+        tensors: dict[str, np.ndarray] = {}
         metadata = {"origin": self._origin, "state": json.dumps(_encode(state, tensors))}
         try:
             with writing_to(self._folder):
                 scratch.mkdir(exist_ok=True)
-                safetensors.torch.save_file(tensors, scratch / "checkpoint", metadata)
+                safetensors.numpy.save_file(tensors, scratch / "checkpoint", metadata)
                 flush_to_disk(scratch / "checkpoint")
                 (scratch / "checkpoint").replace(self._path(stage))
         finally:
@@ -72,11 +73,13 @@ class Checkpoints:
         return state
 
 
-def _encode(value: Any, tensors: dict[str, Tensor]) -> Any:
+def _encode(value: Any, tensors: dict[str, np.ndarray]) -> Any:
     """JSON in which each container names its type, and each tensor its key in `tensors`."""
     if isinstance(value, Tensor):
         key = str(len(tensors))
-        tensors[key] = value.detach().to("cpu", copy=True).contiguous()  # safetensors refuses shared memory
+        tensors[key] = value.contiguous().numpy(
+            force=True
+        )  # as tensors, views of a flat buffer would need a copy
         return ["tensor", key]
     if isinstance(value, dict):  # as pairs, since an optimizer's keys are numbers
         return ["dict", [[key, _encode(item, tensors)] for key, item in value.items()]]

@@ -24,6 +24,12 @@ def keep_freed_memory() -> None:
         mallopt(_TRIM_THRESHOLD, 1 << 30)
 
 
+def return_freed_memory() -> None:
+    """Large arrays get new pages, and would not reuse those that the steps have left."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def naming_lack_of_memory(rows: int) -> Iterator[None]:
     """Around a step that runs `rows` rows at once."""
