@@ -13,7 +13,7 @@ import pytest
 import torch
 import transformers
 
-from pgmwn_fast.data.tokens import ID_MASK, MARK_SHIFT
+from pgmwn_fast.data.tokens import MARK_SHIFT, distinct_ids
 from pgmwn_fast.meta import LossWeightNet
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import HEADS
@@ -43,7 +43,7 @@ class Contest:
         self.loss_fn = partial(classifier_losses, precision=self.precision)
 
         encoder = wrap_encoder(copy.deepcopy(self.stock.bert), recipe.pooling)
-        encoder.train_only_tokens(np.concatenate([self.examples.tokens.ids, self.names.ids]) & ID_MASK)
+        encoder.train_only_tokens(distinct_ids([self.examples.tokens, self.names]))
         self.model = Classifier(encoder, HEADS[recipe.head](len(self.names), encoder.width)).to(device)
         self.model.precision = self.precision
         self.settings = Settings(replace(recipe, token_dropout=0.0), batch_size=batch_size)

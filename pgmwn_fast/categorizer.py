@@ -3,11 +3,11 @@
 import json
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from threading import Lock
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -16,18 +16,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from pgmwn_fast.data.catalogue import Catalogue, catalogue_of, category_names
 from pgmwn_fast.data.cells import cell_text
-from pgmwn_fast.data.labels import category_indices
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.splitting import Inputs
 from pgmwn_fast.data.tokens import has_text
 from pgmwn_fast.disk import writing_to
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.models.saved import ModelCard, TrainedModel
+from pgmwn_fast.models.saved import ModelCard
 from pgmwn_fast.python_data import (
-    as_label_of,
     classes_of,
     labels_of,
-    new_categories_of,
     plain_value,
     titles_of,
 )
@@ -36,33 +33,16 @@ from pgmwn_fast.report.acceptance import is_accepted, review_limit
 from pgmwn_fast.report.outputs import output_file, output_folder
 from pgmwn_fast.report.page import write_report
 from pgmwn_fast.settings import Settings
-from pgmwn_fast.tasks import extending, fitting
+from pgmwn_fast.tasks import fitting
 from pgmwn_fast.tasks.ensemble import open_model
 from pgmwn_fast.tasks.run import Run
 from pgmwn_fast.training_options import settings_from
+from pgmwn_fast.typed_labels import TypedModel
 
 _FILE = "categorizer.json"
-_CHUNK_ROWS = 1024
 _SWAPPING = (
     Lock()
 )  # so that a thread that predicts sees the categories before a change or after it, never a mix
-
-
-class _Fitted(NamedTuple):
-    model: TrainedModel
-    classes: np.ndarray
-    class_of: np.ndarray
-    """For each of the model's categories, an index into `classes`."""
-
-    def top_categories(self, titles: list[str], count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Probabilities and class indices, [n, count] each, a chunk at a time. There is at least one chunk."""
-        for start in range(0, len(titles) or 1, _CHUNK_ROWS):
-            tokens = self.model.tokenize(titles[start : start + _CHUNK_ROWS])
-            probabilities, categories = self.model.top_categories(tokens, count)
-            yield probabilities.numpy(), self.class_of[categories.numpy()]
-
-    def titles(self, X: Any) -> list[str]:
-        return titles_of(X, self.model.card.reading)[0]
 
 
 class Categorizer(ClassifierMixin, BaseEstimator):
@@ -153,7 +133,7 @@ class Categorizer(ClassifierMixin, BaseEstimator):
             Counter(zip(run.findings.targets.tolist(), labels, strict=True)).most_common()
         ):
             class_of[category] = index_of[label]
-        return self._become(_Fitted(run.model, classes, class_of), run)
+        return self._become(TypedModel(run.model, classes, class_of), run)
 
     def predict(self, X: Any) -> np.ndarray:
         fitted = self._fitted()
@@ -194,37 +174,11 @@ class Categorizer(ClassifierMixin, BaseEstimator):
 
         `descriptions` say what the new labels mean, if they are codes.
         """
-        model, classes, class_of = self._fitted()
-        new = new_categories_of(categories, model.card.reading)
-        grown = extending.with_added(
-            model,
-            [(cell_text(label).strip(), titles) for label, titles in new],
-            {cell_text(label): str(text) for label, text in (descriptions or {}).items()},
-        )
-        labels = [*classes.tolist(), *(as_label_of(classes, label) for label, _ in new)]
-        if len(set(labels)) < len(labels):
-            raise UserError(f"the category {Counter(labels).most_common(1)[0][0]!r} would occur twice")
-        every, index = np.unique(
-            np.array(labels, object if classes.dtype == object else None), return_inverse=True
-        )
-        return self._become(_Fitted(grown, every, np.concatenate([index[class_of], index[len(classes) :]])))
+        return self._become(self._fitted().with_added(categories, descriptions or {}))
 
     def remove_categories(self, categories: Iterable[Any]) -> Self:
         """Their products then go to the next best category. No saved folder changes."""
-        model, classes, class_of = self._fitted()
-        names = (
-            [categories]
-            if isinstance(categories, str) or not isinstance(categories, Iterable)
-            else categories
-        )
-        smaller = extending.without(model, [cell_text(plain_value(name)) for name in names])
-        kept = category_indices(smaller.card.categories, model.card.categories)
-        gone = np.setdiff1d(np.arange(len(class_of)), kept)
-        is_gone = np.isin(
-            category_indices(list(map(cell_text, classes.tolist())), model.card.categories), gone
-        )
-        is_gone[class_of[gone]] = True
-        return self._become(_Fitted(smaller, classes[~is_gone], np.cumsum(~is_gone)[class_of[kept]] - 1))
+        return self._become(self._fitted().without(categories))
 
     @property
     def card_(self) -> ModelCard:
@@ -268,12 +222,12 @@ class Categorizer(ClassifierMixin, BaseEstimator):
             (staging / _FILE).write_text(json.dumps(own, indent=2) + "\n", encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: str | PathLike[str], device: str | None = None) -> Self:
-        """Opens what `save` or the `train` command wrote."""
+    def load(cls, folder: str | PathLike[str], device: str | None = None, amp: bool | None = None) -> Self:
+        """Opens what `save` or a command wrote. `amp` is by default as it was saved, or off."""
         path = Path(folder, _FILE)
         try:
             own = json.loads(path.read_bytes()) if path.exists() else {"parameters": {}, "categories": None}
-            loaded = cls(**own["parameters"] | {"device": device})
+            loaded = cls(**own["parameters"] | {"device": device} | ({} if amp is None else {"amp": amp}))
             loaded._model = open_model(Path(folder), device, loaded.amp)
             if loaded._model.card.reading.has_queries:
                 raise UserError(f"{folder} is a model of --task relevance: use the predict command")
@@ -324,13 +278,13 @@ class Categorizer(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
 
-    def _fitted(self) -> _Fitted:
+    def _fitted(self) -> TypedModel:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         with _SWAPPING:
-            return _Fitted(self._model, self.classes_, self._class_of)
+            return TypedModel(self._model, self.classes_, self._class_of)
 
-    def _become(self, fitted: _Fitted, run: Run | None = None) -> Self:
+    def _become(self, fitted: TypedModel, run: Run | None = None) -> Self:
         with _SWAPPING:
             (self._model, self.classes_, self._class_of), self._run = fitted, run
         return self

@@ -62,7 +62,7 @@ class Packer:
         """Each title's first place, the number of lines and their length."""
         if self.layout == "flat":
             total = int(lengths.sum())
-            step = 2 ** max(total.bit_length() - 6, 2)  # oneDNN compiles a kernel for each size
+            step = 2 ** max(total.bit_length() - 5, 2)  # oneDNN compiles and keeps kernels for each size
             return np.cumsum(lengths) - lengths, 1, -(-total // step) * step
         if self.layout == "padded":
             longest = int(lengths.max())

@@ -49,7 +49,8 @@ def cached_tokens(
 def _key(tokenizer: Any, texts: Sequence[str], max_tokens: int, queries: Sequence[str] | None) -> str:
     """Of all that decides the tokens, the code that cleans a text included."""
     rules = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-    rules.no_truncation()  # each call sets it
+    rules.no_truncation()  # each call sets these two
+    rules.no_padding()
     digest = hashlib.sha256(Path(tokens_module.__file__).read_bytes())
     digest.update(f"{rules.to_str()} {tokenizer.truncation_side} {max_tokens} {len(texts)}".encode())
     for column in (texts, queries or ()):

@@ -120,7 +120,7 @@ def token_chunks(
         chunk = slice(start, start + _CHUNK)
         with _TOKENIZING:
             if queries is None:
-                rows = _encode(tokenizer, max_tokens, True, cleaned(texts[chunk]))["input_ids"]
+                rows = _single_texts(tokenizer, max_tokens, cleaned(texts[chunk]))
             else:
                 rows = _marked_pairs(tokenizer, max_tokens, cleaned(queries[chunk]), cleaned(texts[chunk]))
         rows = [row or [0] for row in rows]  # a tokenizer with no special tokens can give none
@@ -137,6 +137,15 @@ def _encode(tokenizer: Any, max_tokens: int, truncation: str | bool, *texts: lis
         return_attention_mask=False,
         return_token_type_ids=False,
     )
+
+
+def _single_texts(tokenizer: Any, max_tokens: int, texts: list[str]) -> list[list[int]]:
+    if not tokenizer.is_fast:
+        return _encode(tokenizer, max_tokens, True, texts)["input_ids"]
+    backend = tokenizer.backend_tokenizer  # transformers' call also works out offsets, a quarter of its time
+    backend.no_padding()
+    backend.enable_truncation(max_tokens, direction=tokenizer.truncation_side)
+    return [encoding.ids for encoding in backend.encode_batch_fast(texts)]
 
 
 def _marked_pairs(

@@ -90,6 +90,10 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None, rows: Rows | Non
     return record(F.linear(inputs, weight, bias), nodes_of(inputs), linear_rules(inputs, weight, bias), rows)
 
 
+def scaled(inputs: Tensor, gain: Tensor, rows: Rows | None) -> Tensor:
+    return record(inputs * gain, nodes_of(inputs), affine_rules(gain, None, gain.shape, lambda: inputs), rows)
+
+
 def layer_norm(inputs: Tensor, norm: nn.LayerNorm, rows: Rows | None) -> Tensor:
     shape = norm.normalized_shape
     rules = affine_rules(norm.weight, norm.bias, shape, lambda: F.layer_norm(inputs, shape, eps=norm.eps))

@@ -62,7 +62,7 @@ class CosineHead(Head):
 
     scale = 20.0
     max_margin = 0.1
-    _kept_table: tuple[object, Tensor] | None = None
+    _kept_table: tuple[object, tuple[Tensor, Tensor]] | None = None
 
     def __init__(self, categories: int, width: int) -> None:
         super().__init__(categories, width)
@@ -72,11 +72,12 @@ class CosineHead(Head):
         self._kept_table = None  # the offsets change through a flat buffer, unseen by their version counter
         return super().train(mode)
 
-    def _table(self, names: Tensor) -> Tensor:
-        """With thousands of categories, making it takes longer than encoding a title."""
+    def _table(self, names: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows and their inverse lengths. With thousands of categories, they take longer than encoding a title."""
 
-        def made() -> Tensor:
-            return F.normalize(F.normalize(names) + self.offsets)
+        def made() -> tuple[Tensor, Tensor]:
+            table = self.offsets.addcmul(names, _inverse_lengths(names)[:, None])
+            return table, _inverse_lengths(table)
 
         if (
             self.training
@@ -91,8 +92,14 @@ class CosineHead(Head):
         return kept[1]
 
     def forward(self, items: Tensor, names: Tensor, rows: RegularRows | None) -> Scores:
-        table = self._table(names)
-        return Scores(tape.linear(F.normalize(items), table, None, rows), items, table)
+        # Scaling the scores, and not the table, spares the backward pass most of its [C, D] temporaries.
+        table, inverse_lengths = self._table(names)
+        products = tape.linear(F.normalize(items), table, None, rows)
+        return Scores(tape.scaled(products, inverse_lengths, rows), items, table)
+
+
+def _inverse_lengths(table: Tensor) -> Tensor:
+    return 1 / torch.linalg.vector_norm(table, dim=1).clamp_min(1e-12)
 
 
 class PaperHead(Head):

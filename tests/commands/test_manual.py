@@ -28,6 +28,8 @@ def users_folder(tmp_path, monkeypatch, encoder):
     rows = [(title.split()[0], title, label) for title, label in zip(demo.titles, demo.labels, strict=True)]
     for name in ("products.csv", "new.csv", "checked.csv"):
         write_csv(tmp_path / name, [("brand", "title", "category"), *rows])
+    write_csv(tmp_path / "fryers.csv", [("title", "category"), ("hot air fryer, 4 l", "Air Fryers")])
+    write_csv(tmp_path / "reviewed.csv", [("row", "reviewed_category"), (1, "Mugs")])
     pairs = demo_pairs(100)
     rows = zip(pairs.queries, pairs.titles, pairs.labels, ["us", "es"] * 50, strict=True)
     write_csv(tmp_path / "pairs.csv", [("query", "product_title", "esci_label", "product_locale"), *rows])
@@ -48,9 +50,14 @@ def test_python_examples(page):
         ("README.md", "categorized.csv"),
         ("docs/training.md", "categorized.csv"),
         ("docs/relevance.md", "ranked.csv"),
+        ("docs/updating.md", "model-4/label_audit.csv"),
+        ("docs/serving.md", "categorized.csv"),
     ],
 )
 def test_commands(page, output):
+    if page in ("docs/updating.md", "docs/serving.md"):  # they start from trained models
+        for name in ("model", "old-model"):
+            assert main(["train", "--data", "products.csv", "--max-steps", "2", "--out", name]) == 0
     lines = [line for block in blocks(ROOT / page, "") for line in block.splitlines()]
     for line in lines:
         if (
