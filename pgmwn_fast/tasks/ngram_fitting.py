@@ -9,6 +9,7 @@ from sklearn.svm import LinearSVC
 
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.models.ngrams import NgramFeatures, NgramModel
+from pgmwn_fast.training.hardware import return_freed_memory
 
 _COST = 0.7
 _SMALLEST_WEIGHT = 0.02
@@ -25,6 +26,7 @@ def fit_ngrams(
     A category's SVM sees its own rows, those that have it as a rival, and a sample that stands for the rest.
     """
     features, sizes = NgramFeatures.of(tokens), np.bincount(targets)
+    return_freed_memory()
     matrix, rows, generator = features(tokens), len(targets), np.random.default_rng(seed)
     near = np.column_stack([targets, rivals])
     rows_near = sparse.csr_matrix(
@@ -32,6 +34,8 @@ def fit_ngrams(
     ).T.tocsr()
     rows_near.sum_duplicates()
     sampled = min(rows, max(_FEWEST_SAMPLED, int(_ALL_PAIRS / len(sizes))))
+    del tokens, near
+    return_freed_memory()
 
     weights, bias = [], np.empty(len(sizes), dtype=np.float32)
     for category, size in enumerate(sizes):
@@ -49,7 +53,9 @@ def fit_ngrams(
         weights.append(sparse.csr_matrix(entries, (1, matrix.shape[1]), dtype=np.float32))
         bias[category] = svm.intercept_[0]
     del matrix
-    return NgramModel(features, sparse.vstack(weights).T.tocsr(), bias)
+    return_freed_memory()
+    weights = [sparse.vstack(weights)]  # frees the pieces before the transpose makes another copy
+    return NgramModel(features, weights[0].T.tocsr(), bias)
 
 
 def _without_empty_columns(matrix: sparse.csr_matrix) -> tuple[sparse.csr_matrix, np.ndarray]:

@@ -46,15 +46,16 @@ def to_examples(model: TrainedModel, catalogue: Catalogue, name: str) -> Example
 def score_catalogue(
     models: Ensemble, catalogue: Catalogue, targets: np.ndarray, gains: Sequence[float] | None
 ) -> tuple[dict[str, Any], Predictions]:
-    best, every = [], []
+    # Filled in place: small results kept between the large chunks would fragment the heap by a gigabyte.
+    predictions = Predictions(targets, np.empty(len(targets), np.int64), np.empty(len(targets), np.float32))
+    every, end = [], 0
     for probabilities in models.probabilities(catalogue.texts):
-        best.append(probabilities.max(1))
+        rows = slice(end, end := end + len(probabilities))
+        predictions.confidences[rows], predictions.categories[rows] = probabilities.max(1)
         every += [probabilities.numpy()] if catalogue.queries else []
-    confidences, categories = (torch.cat(part).numpy() for part in zip(*best, strict=True))
-    predictions = Predictions(targets, categories, confidences)
     if catalogue.queries:
         return relevance_metrics(catalogue.texts, targets, np.concatenate(every), gains), predictions
-    return classification_metrics(targets, categories), predictions
+    return classification_metrics(targets, predictions.categories), predictions
 
 
 def suggest_labels(model: TrainedModel, unlabelled: Catalogue | None) -> Predictions:

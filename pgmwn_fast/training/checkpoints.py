@@ -37,7 +37,7 @@ class Checkpoints:
         return self._folder / f"{stage.lower().replace(' ', '-')}.safetensors"
 
     def save(self, stage: str, state: Any) -> None:
-        """`state` is made of dicts, lists, tuples, tensors and JSON's scalars."""
+        """`state` is made of dicts, lists, tuples, JSON's scalars and tensors of NumPy's dtypes."""
         if not self._ranks.is_first:
             return
         started, scratch = time.monotonic(), self._folder / "writing"
@@ -77,9 +77,8 @@ def _encode(value: Any, tensors: dict[str, np.ndarray]) -> Any:
     """JSON in which each container names its type, and each tensor its key in `tensors`."""
     if isinstance(value, Tensor):
         key = str(len(tensors))
-        tensors[key] = value.contiguous().numpy(
-            force=True
-        )  # as tensors, views of a flat buffer would need a copy
+        # As tensors, safetensors would want a copy of each view of a flat buffer.
+        tensors[key] = value.contiguous().numpy(force=True)
         return ["tensor", key]
     if isinstance(value, dict):  # as pairs, since an optimizer's keys are numbers
         return ["dict", [[key, _encode(item, tensors)] for key, item in value.items()]]

@@ -25,7 +25,7 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """Large arrays get new pages, and would not reuse those that the steps have left."""
+    """Between phases. The next one's large arrays get new pages, and would not reuse those that are kept."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

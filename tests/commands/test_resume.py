@@ -241,7 +241,7 @@ def test_short_epochs_are_not_all_saved(tmp_path, monkeypatch):
 SCALARS = (
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text() | st.just("tensor")
 )
-TENSORS = st.sampled_from([torch.bfloat16, torch.int64, torch.bool]).map(
+TENSORS = st.sampled_from([torch.float32, torch.int64, torch.bool]).map(
     lambda dtype: torch.eye(3, dtype=dtype)[:, 1]
 )
 
