@@ -36,6 +36,12 @@ void add_norm_backward(int dtype, int64_t rows, int64_t width, Address upstream,
 void sample_sums(int dtype, int64_t rows, int64_t width, Address values, Address owner, int64_t samples,
                  Address sums, int threads);
 
+// outputs = inputs [rows, depth] @ weights.T + bias, in float32. The weights are `panels` [panel_count,
+// depth, panel_width()], each the transpose of that many rows.
+int panel_width();
+void few_rows_product(int64_t rows, int64_t panel_count, int64_t depth, Address inputs, Address panels,
+                      Address bias, Address outputs, int threads);
+
 void row_dots(int dtype, int64_t rows, int64_t width, Address left, Address right, Address dots, int threads);
 
 }  // namespace pgmwn

@@ -20,5 +20,7 @@ PYBIND11_MODULE(PGMWN_MODULE, module) {
   module.def("add_norm", &add_norm, WithoutGil());
   module.def("add_norm_backward", &add_norm_backward, WithoutGil());
   module.def("sample_sums", &sample_sums, WithoutGil());
+  module.def("panel_width", &panel_width);
+  module.def("few_rows_product", &few_rows_product, WithoutGil());
   module.def("row_dots", &row_dots, WithoutGil());
 }

@@ -10,7 +10,7 @@ from pgmwn_fast.ops import layers
 from pgmwn_fast.ops.attention import TitleAttention
 from pgmwn_fast.ops.dispatch import has_layer_kernels
 from pgmwn_fast.ops.dropout import draw_noise
-from pgmwn_fast.ops.products import prepared, product
+from pgmwn_fast.ops.products import few_rows_product, has_few_rows, in_panels, prepared, product
 
 # Outside the modules, which could not be copied or pickled with oneDNN's tensors in them.
 _prepared_weights = WeakIdKeyDictionary()
@@ -22,11 +22,13 @@ def forget_prepared(module: nn.Module) -> None:
         _prepared_weights.pop(parameter, None)
 
 
-def _prepared_once(weight: Tensor, dtype: torch.dtype) -> Tensor:
+def _prepared_once(weight: Tensor, dtype: torch.dtype, for_few_rows: bool) -> Tensor:
     key, entry = (weight._version, weight.data_ptr(), dtype), _prepared_weights.get(weight)
     if entry is None or entry[0] != key:
-        entry = _prepared_weights[weight] = key, prepared(weight, dtype)
-    return entry[1]
+        entry = _prepared_weights[weight] = key, {}
+    if for_few_rows not in (layouts := entry[1]):
+        layouts[for_few_rows] = in_panels(weight) if for_few_rows else prepared(weight, dtype)
+    return layouts[for_few_rows]
 
 
 class PackedPass:
@@ -37,11 +39,13 @@ class PackedPass:
         # sdpa_kernel(MATH), torch's way to ask for a pass with a second derivative, switches our kernels off too.
         self.fused = has_layer_kernels(states) and torch.backends.cuda.flash_sdp_enabled()
         self._is_inference = not training and not torch.is_grad_enabled()
+        self._has_few_rows = self._is_inference and self.fused and has_few_rows(states)
         self.attention = TitleAttention(positions, states.dtype, dropout, self.fused)
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         if self._is_inference:
-            return product(inputs, _prepared_once(weight, inputs.dtype), bias)
+            multiply = few_rows_product if self._has_few_rows else product
+            return multiply(inputs, _prepared_once(weight, inputs.dtype, self._has_few_rows), bias)
         outputs = layers.linear(inputs, weight, bias, self.fused)
         return tape.record(
             outputs, tape.nodes_of(inputs), tape.linear_rules(inputs, weight, bias), self._rows

@@ -88,6 +88,7 @@ class TrainedModel:
         for rows, logits in self.logits(titles):
             yield rows, self.calibrated(logits)
 
+    @torch.inference_mode()
     def top_categories(self, titles: Tokens, count: int = 1) -> tuple[Tensor, Tensor]:
         """The probabilities and the indices of each title's best categories, [n, count] each, on the CPU."""
         probabilities = torch.empty(len(titles), count)

@@ -15,6 +15,7 @@ if _HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported():
 # torch sends float32 to MKL, which on other makers' processors runs at half of oneDNN's speed.
 _MKL_IS_FAST = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 _WORTH_ONEDNN = 1e6  # multiplications
+_FEW_ROWS = 64
 
 
 def _onednn_can_take(tensor: Tensor) -> bool:
@@ -47,6 +48,36 @@ def prepared(weight: Tensor, dtype: torch.dtype) -> Tensor:
     """A copy of `weight` for many products, in the layout that each of them would otherwise make anew."""
     weight = weight.detach().to(dtype)
     return torch.ops.mkldnn._reorder_linear_weight(weight, 1024) if _onednn_can_take(weight) else weight
+
+
+def has_few_rows(left: Tensor) -> bool:
+    """Whether `few_rows_product` takes `left` [T, K], and is the faster. It needs vectors of 256 bits or more."""
+    return left.shape[0] <= _FEW_ROWS and left.dtype == torch.float32 and extension.cpu.panel_width() >= 16
+
+
+def in_panels(weight: Tensor) -> Tensor:
+    """`prepared`, for `few_rows_product`."""
+    width = extension.cpu.panel_width()
+    return (
+        F.pad(weight.detach().float(), (0, 0, 0, -len(weight) % width))
+        .unflatten(0, (-1, width))
+        .mT.contiguous()
+    )
+
+
+def few_rows_product(left: Tensor, panels: Tensor, bias: Tensor) -> Tensor:
+    """As `product`, by a C++ kernel."""
+    (count, depth, width), left, columns = panels.shape, left.contiguous(), bias.shape[0]
+    if left.shape[1] != depth or bias.dtype != torch.float32:
+        raise TypeError(
+            f"no kernel takes {list(left.shape)} to {list(panels.shape)} with a bias of {bias.dtype}"
+        )
+    outputs, is_whole = left.new_empty(left.shape[0], count * width), columns == count * width
+    bias = bias.contiguous() if is_whole else F.pad(bias, (0, count * width - columns))
+    extension.cpu.few_rows_product(
+        left.shape[0], count, depth, *map(address, (left, panels, bias, outputs)), torch.get_num_threads()
+    )
+    return outputs if is_whole else outputs[:, :columns].contiguous()
 
 
 def sum_dtype(tensor: Tensor) -> torch.dtype:

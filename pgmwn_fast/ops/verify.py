@@ -12,7 +12,7 @@ from .layers import add_norm, gelu, linear
 from .ldam import weighted_ldam_loss
 from .nearest import nearest_category_distance
 from .order import prior_order_loss
-from .products import row_dots, sample_sums
+from .products import few_rows_product, in_panels, product, row_dots, sample_sums
 
 _TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 2e-2}
 
@@ -30,7 +30,9 @@ def _encoder_layer(states: Tensor, owner: Tensor, weight: Tensor, bias: Tensor, 
     outputs = add_norm(branch, states, noise, 1 + bias[:_COLUMNS], bias[-_COLUMNS:], 1e-5, fused)[0]
     sums = sample_sums(states.detach(), owner, _ROWS, fused)
     dots = row_dots(states.detach(), states.detach().flip(0), 0, fused)
-    return outputs + (sums + dots[:, None]) / 10
+    left, right, added = states.detach().float(), weight.detach()[:_COLUMNS], bias.detach()[:_COLUMNS]
+    few = few_rows_product(left, in_panels(right), added) if fused else product(left, right, added)
+    return outputs + (sums + dots[:, None]) / 10 + few
 
 
 def _results(op: str, impl: str, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:

@@ -6,11 +6,11 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pgmwn_fast.ops import layers
+from pgmwn_fast.ops import extension, layers
 from pgmwn_fast.ops.attention import TitleAttention
 from pgmwn_fast.ops.dispatch import has_layer_kernels
 from pgmwn_fast.ops.dropout import draw_noise, dropped
-from pgmwn_fast.ops.products import row_dots, sample_sums
+from pgmwn_fast.ops.products import few_rows_product, in_panels, row_dots, sample_sums
 
 pytestmark = pytest.mark.skipif(
     not has_layer_kernels(torch.zeros(1)), reason="the C++ kernels were not built"
@@ -112,3 +112,14 @@ def test_dropout_keeps_the_mean():
     torch.manual_seed(0)
     kept = dropped(torch.ones(200_000), draw_noise((200_000,), 0.1, torch.device("cpu")))
     assert abs((kept == 0).float().mean() - 0.1) < 0.005 and abs(kept.mean() - 1) < 0.005
+
+
+@pytest.mark.parametrize("build", extension.runnable_cpu_builds())
+@given(st.integers(1, 70), st.integers(1, 100), st.sampled_from([1, 31, 32, 100, 384]))
+def test_a_product_of_few_rows_is_a_linear_layer(monkeypatch, build, rows, depth, columns):
+    monkeypatch.setattr(extension, "cpu", extension.runnable_cpu_builds()[build])
+    left, weight, bias = inputs(torch.float32, (rows, depth), (columns, depth), (columns,))
+    expected = F.linear(left.double(), weight.double(), bias.double()).float()
+    torch.testing.assert_close(
+        few_rows_product(left, in_panels(weight), bias), expected, rtol=1e-5, atol=1e-4
+    )
