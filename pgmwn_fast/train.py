@@ -23,19 +23,21 @@ from pgmwn_fast.training_options import METHOD_HELP, add_training_options, setti
 
 if TYPE_CHECKING:
     from pgmwn_fast.data.splitting import Inputs
+    from pgmwn_fast.models.saved import ModelCard
     from pgmwn_fast.tasks.run import Run
 
 # These leave the mathematics as it is: a run does not store them, and may be resumed with others.
 _INCIDENTAL = ("out", "tensorboard", "checkpoint-seconds", "micro-batch-size", "rank-timeout")
+_LONGEST_TIMEOUT = 86_400
 _FOR_REVIEW = ("label_audit.csv", "unlabelled.csv")
 
 
-def _identity(options: dict[str, Any], inputs: "Inputs") -> dict[str, Any]:
+def _identity(options: dict[str, Any], inputs: "Inputs", start: "ModelCard | None") -> dict[str, Any]:
     """A file counts by its rows and not by its name, so it may be moved."""
     from pgmwn_fast.report.digests import digest
 
     parts = {"data": inputs.data, "valid": inputs.valid, "test": inputs.test, "meta-data": inputs.trusted}
-    rows = parts | {"corrections": inputs.data.reviewed}
+    rows = parts | {"corrections": inputs.data.reviewed, "init-from": start}
     return {
         **{
             f"--{name}": value
@@ -46,17 +48,18 @@ def _identity(options: dict[str, Any], inputs: "Inputs") -> dict[str, Any]:
     }
 
 
-def _corrected(inputs: "Inputs", arguments: argparse.Namespace) -> "Inputs":
-    if not arguments.corrections:
-        return inputs
-    from pgmwn_fast.data.corrections import with_corrections
-
-    known: Sequence[str] = ()
-    if arguments.init_from:  # it may have categories that were added since, and that no row has yet
+def _card_of(folder: Path) -> "ModelCard":
+    with _lasting_objects():
         from pgmwn_fast.models.saved import read_card
 
-        known = read_card(arguments.init_from).categories
-    return replace(inputs, data=with_corrections(inputs.data, arguments.corrections, known))
+    return read_card(folder)
+
+
+def _corrected(inputs: "Inputs", paths: Sequence[Path], start: "ModelCard | None") -> "Inputs":
+    from pgmwn_fast.data.corrections import with_corrections
+
+    # The model may have categories that were added since, and that no row has yet.
+    return replace(inputs, data=with_corrections(inputs.data, paths, start.categories if start else ()))
 
 
 @contextmanager
@@ -76,18 +79,19 @@ def _train(parser: Parser, argv: Sequence[str] | None, arguments: argparse.Names
     options = {
         name: value for name, value in option_values(parser, arguments).items() if name not in _INCIDENTAL
     }
+    if not 0 < arguments.rank_timeout <= _LONGEST_TIMEOUT:
+        raise UserError(f"--rank-timeout must be above 0 and at most a day, not {arguments.rank_timeout}")
     out = arguments.out or default_run_folder(arguments.resume)
     refuse_to_replace(out, {"--init-from": [arguments.init_from]})
     for name in _FOR_REVIEW:
         refuse_to_replace(out / name, {"--corrections": arguments.corrections or ()})
-    inputs = _corrected(read_inputs(arguments), arguments)
-    identity = _identity(options, inputs)
+    inputs, start = read_inputs(arguments), arguments.init_from and _card_of(arguments.init_from)
+    if arguments.corrections:
+        inputs = _corrected(inputs, arguments.corrections, start)
+    identity = _identity(options, inputs, start)
     folder = RunFolder(out, identity)
-    if not arguments.rank_timeout > 0:
-        raise UserError(f"--rank-timeout must be above 0, not {arguments.rank_timeout}")
 
     with _lasting_objects():  # seconds of imports, so only once the input has passed
-        from pgmwn_fast.tasks import finishing, fitting
         from pgmwn_fast.training.ranks import started_ranks
 
     with ExitStack() as claim:
@@ -105,6 +109,9 @@ def _train(parser: Parser, argv: Sequence[str] | None, arguments: argparse.Names
                 )
             if not ranks.from_first(claim_folder):
                 return
+            with _lasting_objects():
+                from pgmwn_fast.tasks import finishing, fitting
+
             trained = fitting.train(inputs, settings, folder.checkpoints, ranks)
         if not ranks.is_first:
             return
