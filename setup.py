@@ -12,7 +12,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from setuptools import Extension, find_packages, setup
+from setuptools import Extension, find_namespace_packages, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCES = Path(__file__).resolve().parent / "csrc"
@@ -109,9 +109,12 @@ class NinjaBuild(build_ext):
 
 
 setup(
-    packages=[*find_packages(include=["pgmwn_fast", "pgmwn_fast.*"]), "pgmwn_kernels"],
+    packages=[
+        *find_namespace_packages(include=["pgmwn_fast", "pgmwn_fast.*"], exclude=["*.__pycache__"]),
+        "pgmwn_kernels",
+    ],
     package_dir={"pgmwn_fast": "pgmwn_fast", "pgmwn_kernels": "kernels/pgmwn_kernels"},
-    package_data={"pgmwn_fast": ["py.typed", "report/templates/*"], "pgmwn_kernels": ["py.typed"]},
+    package_data={"": ["py.typed"], "pgmwn_fast.report.templates": ["*"]},
     ext_modules=[
         Extension(f"pgmwn_fast.ops.{module}", sources=[], optional=True)
         for module in [*VECTOR_FLAGS, *(["_cuda"] if find_nvcc() else [])]
