@@ -40,9 +40,8 @@ from pgmwn_fast.training_options import settings_from
 from pgmwn_fast.typed_labels import TypedModel
 
 _FILE = "categorizer.json"
-_SWAPPING = (
-    Lock()
-)  # so that a thread that predicts sees the categories before a change or after it, never a mix
+# So that a thread that predicts sees the categories before a change or after it, never a mix.
+_SWAPPING = Lock()
 
 
 class Categorizer(ClassifierMixin, BaseEstimator):
@@ -279,8 +278,7 @@ class Categorizer(ClassifierMixin, BaseEstimator):
         return hasattr(self, "classes_")
 
     def _fitted(self) -> TypedModel:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
+        check_is_fitted(self)
         with _SWAPPING:
             return TypedModel(self._model, self.classes_, self._class_of)
 

@@ -59,11 +59,13 @@ def as_label_of(classes: np.ndarray, label: Any) -> Any:
         ) from None
 
 
+def one_or_many(labels: Any) -> Any:
+    return [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else labels
+
+
 def new_categories_of(categories: Any, reading: Reading) -> list[tuple[Any, list[str]]]:
     """Labels and their titles, from a mapping, from such pairs, or from labels alone."""
-    if isinstance(categories, str) or not isinstance(categories, Iterable):
-        categories = [categories]
-    items = categories.items() if isinstance(categories, Mapping) else categories
+    items = categories.items() if isinstance(categories, Mapping) else one_or_many(categories)
     pairs = (item if isinstance(item, tuple) else (item, None) for item in items)
     return [
         (

@@ -33,7 +33,7 @@ def add_training_options(parser: Parser) -> None:
         "--micro-batch-size",
         type=int,
         metavar="N",
-        help="run N rows at once, for less memory and the same result",
+        help="run N rows at once, for less memory and the same mathematics",
     )
     add("--learning-rate", type=float, metavar="RATE", help="the encoder's; the others keep their ratio")
     add("--max-tokens", type=int, metavar="N", help="longer texts are cut (default: 64, or 128 for pairs)")

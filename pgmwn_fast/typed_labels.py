@@ -1,7 +1,7 @@
 """A model whose categories answer as the user's own labels: text in any of its spellings, or numbers."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from pgmwn_fast.data.cells import cell_text
 from pgmwn_fast.data.labels import category_indices
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.models.saved import TrainedModel
-from pgmwn_fast.python_data import as_label_of, new_categories_of, plain_value, titles_of
+from pgmwn_fast.python_data import as_label_of, new_categories_of, one_or_many, plain_value, titles_of
 from pgmwn_fast.tasks import extending
 
 _CHUNK_ROWS = 1024
@@ -50,12 +50,7 @@ class TypedModel(NamedTuple):
 
     def without(self, categories: Any) -> "TypedModel":
         model, classes, class_of = self
-        names = (
-            [categories]
-            if isinstance(categories, str) or not isinstance(categories, Iterable)
-            else categories
-        )
-        smaller = extending.without(model, [cell_text(plain_value(name)) for name in names])
+        smaller = extending.without(model, [cell_text(plain_value(name)) for name in one_or_many(categories)])
         kept = category_indices(smaller.card.categories, model.card.categories)
         gone = np.setdiff1d(np.arange(len(class_of)), kept)
         is_gone = np.isin(

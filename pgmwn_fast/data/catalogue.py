@@ -30,8 +30,7 @@ _PARTS = {
     "valid": ("valid", "validation", "val", "dev"),
     "test": ("test", "testing"),
 }
-_OPTIONAL_COLUMNS = ("ids", "groups", "queries", "locales", "parts", "reviewed")
-_COLUMNS = ("titles", "labels", "row_numbers", *_OPTIONAL_COLUMNS)
+_COLUMNS = ("titles", "labels", "row_numbers", "ids", "groups", "queries", "locales", "parts", "reviewed")
 
 logger = logging.getLogger(__name__)
 

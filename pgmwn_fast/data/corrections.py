@@ -131,6 +131,10 @@ class _RowFinder:
         return self._index(unguarded(cell.strip()) for cell in self._rows.ids or ())
 
     @cached_property
+    def _by_words(self) -> dict[str, list[int]]:
+        return self._index(" ".join(title.split()) for title in self._rows.titles)
+
+    @cached_property
     def _by_letters(self) -> dict[str, list[int]]:
         return self._index(map(_letters, self._rows.titles))
 
@@ -147,9 +151,12 @@ class _RowFinder:
             return has_query and _is_same_text(data.titles[row], review.title)
 
         def with_text(fits: Callable[[int], bool] = lambda _: True) -> list[int]:
-            return [
-                row for row in self._by_letters.get(_letters(review.title), ()) if has_text(row) and fits(row)
-            ]
+            # Titles in another script all have the same `_letters`, so that index is only for damaged ones.
+            if "?" in review.title:
+                alike = self._by_letters.get(_letters(review.title), ())
+            else:
+                alike = self._by_words.get(" ".join(review.title.split()), ())
+            return [row for row in alike if has_text(row) and fits(row)]
 
         if (ids := data.ids) and review.id:
             with_id, sought = self._by_id.get(review.id, []), f"the id {review.id!r}"

@@ -98,9 +98,8 @@ class Stage:
                 loop.run_to(epoch_end, pause=must_save)
                 if epoch_ended := state.step == epoch_end:
                     self._end_epoch(loop, curves)
-                is_stopped = ranks.any(
-                    bool(signals)
-                )  # read once: it may change while the checkpoint is written
+                # Read once: it may change while the checkpoint is written.
+                is_stopped = ranks.any(bool(signals))
                 if is_stopped or (not self._is_over() and must_save(epoch_ended)):
                     self._save(loop)
                 if is_stopped:
