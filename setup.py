@@ -116,7 +116,7 @@ setup(
     package_dir={"pgmwn_fast": "pgmwn_fast", "pgmwn_kernels": "kernels/pgmwn_kernels"},
     package_data={"": ["py.typed"], "pgmwn_fast.report.templates": ["*"]},
     ext_modules=[
-        Extension(f"pgmwn_fast.ops.{module}", sources=[], optional=True)
+        Extension(f"pgmwn_kernels.{module}", sources=[], optional=True)
         for module in [*VECTOR_FLAGS, *(["_cuda"] if find_nvcc() else [])]
     ],
     cmdclass={"build_ext": NinjaBuild},

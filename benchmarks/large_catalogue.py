@@ -83,7 +83,8 @@ def main():
         sys.exit(f"Wrote {path}. Run the command again to train on it.")
 
     from pgmwn_fast import train
-    from pgmwn_fast.tasks import categorize, finishing, fitting, run
+    from pgmwn_fast.methods import categorize
+    from pgmwn_fast.tasks import finishing, fitting, run
 
     def on_step(job, step, steps):
         if step == arguments.until_step:

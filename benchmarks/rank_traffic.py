@@ -5,20 +5,19 @@ torchrun --nproc-per-node 2 -m benchmarks.rank_traffic
 
 import re
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import torch
 import transformers
 
 from pgmwn_fast.data.tokens import distinct_ids
+from pgmwn_fast.methods.categorize import CategorizeJob
+from pgmwn_fast.methods.recipes import Recipe
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import CosineHead
 from pgmwn_fast.models.loading import wrap_encoder
-from pgmwn_fast.recipes import Recipe
-from pgmwn_fast.settings import Settings
-from pgmwn_fast.tasks.categorize import CategorizeJob
 from pgmwn_fast.training.hardware import mixed_precision
+from pgmwn_fast.training.job import StepOptions
 from pgmwn_fast.training.loop import Loop
 from pgmwn_fast.training.ranks import started_ranks
 
@@ -40,9 +39,11 @@ def main():
             encoder.train_only_tokens(distinct_ids([examples.tokens, names]))
             model = Classifier(encoder, CosineHead(len(names), encoder.width))
             model.precision = mixed_precision(model.device)
-            settings = Settings(replace(Recipe(), meta_every=meta_every), batch_size=32 * ranks.count)
+            recipe, options = Recipe(meta_every=meta_every), StepOptions(batch_size=32 * ranks.count)
             loop = Loop(
-                CategorizeJob(model, examples, names, settings, ranks=ranks), 10**6, show_progress=False
+                CategorizeJob(model, examples, names, recipe, options, ranks=ranks),
+                10**6,
+                show_progress=False,
             )
             loop.run(4)
             ranks.any(True)

@@ -15,13 +15,13 @@ import transformers
 
 from pgmwn_fast.data.tokens import MARK_SHIFT, distinct_ids
 from pgmwn_fast.meta import LossWeightNet
+from pgmwn_fast.methods.categorize import CategorizeJob
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import HEADS
 from pgmwn_fast.models.loading import wrap_encoder
-from pgmwn_fast.ops.products import product
-from pgmwn_fast.settings import Settings
-from pgmwn_fast.tasks.categorize import CategorizeJob
+from pgmwn_fast.ops._encoder.products import product
 from pgmwn_fast.training.hardware import mixed_precision
+from pgmwn_fast.training.job import StepOptions
 from pgmwn_fast.training.loop import Loop
 
 from .peers import plain_step
@@ -46,9 +46,13 @@ class Contest:
         encoder.train_only_tokens(distinct_ids([self.examples.tokens, self.names]))
         self.model = Classifier(encoder, HEADS[recipe.head](len(self.names), encoder.width)).to(device)
         self.model.precision = self.precision
-        self.settings = Settings(replace(recipe, token_dropout=0.0), batch_size=batch_size)
+        self.options = StepOptions(batch_size)
         self._check_embeddings()
-        self.start(CategorizeJob(self.model, self.examples, self.names, self.settings))
+        self.start(
+            CategorizeJob(
+                self.model, self.examples, self.names, replace(recipe, token_dropout=0.0), self.options
+            )
+        )
 
     def start(self, job):
         self.job, self.loop = job, Loop(job, _ENDLESS, show_progress=False)

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from pgmwn_fast.recipes import choose_recipe
+from pgmwn_fast.methods.recipes import choose_recipe
 
 from .peers import awp_step
 from .step_contest import Contest

@@ -11,7 +11,7 @@ from torch import nn
 
 from pgmwn_fast import Reweighter
 from pgmwn_fast.meta import LossWeightNet
-from pgmwn_fast.meta.recorders import RECHECK_EVERY
+from pgmwn_fast.meta.tape.recorders import RECHECK_EVERY
 
 from .peers import higher_step
 from .workloads import bert_config, classifier_losses, padded_batch, titles

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from pgmwn_fast.recipes import RECIPES, Recipe
-from pgmwn_fast.tasks.categorize import Examples
-from pgmwn_fast.tasks.simcse import SimCSEJob, simcse_loss
+from pgmwn_fast.methods.categorize import Examples
+from pgmwn_fast.methods.recipes import RECIPES, Recipe
+from pgmwn_fast.methods.simcse import SimCSEJob, simcse_loss
 
 from .figures import FLOOR
 from .peers import LiveCategories, finite_difference_step, higher_step, plain_step, second_order_step
@@ -97,7 +97,7 @@ def test_paper_step(compare, device, shape):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_simcse_step(compare, device, shape):
     contest = Contest(shape, device, RECIPES["paper"])
-    contest.start(SimCSEJob(contest.model, contest.examples.tokens, contest.settings))
+    contest.start(SimCSEJob(contest.model, contest.examples.tokens, contest.options))
     upcoming = contest.upcoming()
 
     def with_transformers():

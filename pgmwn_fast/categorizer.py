@@ -21,6 +21,7 @@ from pgmwn_fast.data.splitting import Inputs
 from pgmwn_fast.data.tokens import has_text
 from pgmwn_fast.disk import writing_to
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.methods.recipes import DEFAULT_METHOD, RECIPES
 from pgmwn_fast.models.saved import ModelCard
 from pgmwn_fast.python_data import (
     classes_of,
@@ -28,7 +29,6 @@ from pgmwn_fast.python_data import (
     plain_value,
     titles_of,
 )
-from pgmwn_fast.recipes import DEFAULT_METHOD, RECIPES
 from pgmwn_fast.report.acceptance import is_accepted, review_limit
 from pgmwn_fast.report.outputs import output_file, output_folder
 from pgmwn_fast.report.page import write_report

@@ -9,7 +9,7 @@ from pathlib import Path
 from pgmwn_fast.command_line import Parser, run_command
 from pgmwn_fast.data_options import add_data_options, read_inputs
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.recipes import DEFAULT_METHOD
+from pgmwn_fast.methods.recipes import DEFAULT_METHOD
 from pgmwn_fast.settings_file import add_settings_option, with_settings_file
 from pgmwn_fast.training_options import METHOD_HELP, add_training_options, settings_from
 

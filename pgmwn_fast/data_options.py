@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pgmwn_fast.command_line import FORMATS, Parser
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.recipes import TASKS
+from pgmwn_fast.methods.recipes import TASKS
 
 if TYPE_CHECKING:
     from pgmwn_fast.data.splitting import Inputs

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.recipes import Recipe
+from pgmwn_fast.methods.recipes import Recipe
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -69,10 +69,9 @@ class Settings:
         if self.tensorboard is not None and find_spec("tensorboard") is None:
             raise UserError("--tensorboard needs its package: pip install tensorboard")
 
-    def training_steps(self, steps_per_epoch: int) -> int:
+    def training_steps(self, recipe: Recipe, steps_per_epoch: int) -> int:
         if self.max_steps and not self.epochs:
             return self.max_steps
-        recipe = self.recipe
         enough = min(max(recipe.epochs, -(-recipe.min_steps // steps_per_epoch)), recipe.max_epochs)
         steps = (self.epochs or enough) * steps_per_epoch
         return min(steps, self.max_steps or steps)

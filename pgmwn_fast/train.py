@@ -14,7 +14,7 @@ from pgmwn_fast.command_line import Parser, run_command
 from pgmwn_fast.data_options import add_data_options, read_inputs
 from pgmwn_fast.disk import writing_to
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.recipes import DEFAULT_METHOD
+from pgmwn_fast.methods.recipes import DEFAULT_METHOD
 from pgmwn_fast.report.outputs import refuse_to_replace
 from pgmwn_fast.report.run_folder import ROWS_OF, RunFolder, default_run_folder
 from pgmwn_fast.settings import Settings

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 
 from pgmwn_fast.command_line import Parser
-from pgmwn_fast.recipes import AWP_GAMMA, METHODS, RECIPES, SWITCHES, TASKS, choose_recipe
+from pgmwn_fast.methods.recipes import AWP_GAMMA, METHODS, RECIPES, SWITCHES, TASKS, choose_recipe
 from pgmwn_fast.settings import Settings
 
 METHOD_HELP = f"one of {', '.join(METHODS)}; then any of {', '.join(f':{name}' for name in SWITCHES)}"

@@ -9,12 +9,12 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from pgmwn_fast.data.catalogue import category_indices, category_names
 from pgmwn_fast.data.demo import demo_catalogue, demo_pairs
 from pgmwn_fast.data.tokens import tokenize
+from pgmwn_fast.methods.categorize import CategorizeJob, Examples
+from pgmwn_fast.methods.recipes import choose_recipe
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import HEADS
 from pgmwn_fast.models.loading import wrap_encoder
-from pgmwn_fast.recipes import choose_recipe
-from pgmwn_fast.settings import Settings
-from pgmwn_fast.tasks.categorize import CategorizeJob, Examples
+from pgmwn_fast.training.job import StepOptions
 from pgmwn_fast.training.ranks import ALONE
 
 PACKED_FAMILIES = ["bert", "roberta", "xlm-roberta", "distilbert"]
@@ -104,16 +104,13 @@ def tiny_job(
     ranks=ALONE,
     **changes,
 ):
-    settings = Settings(
-        replace(choose_recipe(recipe, method, task), **changes),
-        batch_size=batch_size,
-        micro_batch_size=micro_batch_size,
-    )
+    recipe = replace(choose_recipe(recipe, method, task), **changes)
+    options = StepOptions(batch_size, micro_batch_size=micro_batch_size)
     examples, names = demo_examples(rows, task)
-    encoder = wrap_encoder(tiny_model(family), settings.recipe.pooling)
-    model = Classifier(encoder, HEADS[settings.recipe.head](len(names), encoder.width)).to(device, dtype)
+    encoder = wrap_encoder(tiny_model(family), recipe.pooling)
+    model = Classifier(encoder, HEADS[recipe.head](len(names), encoder.width)).to(device, dtype)
     model.precision = precision
-    job = CategorizeJob(model, examples, names, settings, ranks=ranks)
+    job = CategorizeJob(model, examples, names, recipe, options, ranks=ranks)
     model.train()
     return job
 

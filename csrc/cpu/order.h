@@ -7,7 +7,7 @@
 
 namespace pgmwn {
 
-// Matches pgmwn_fast/ops/reference.py.
+// Matches pgmwn_fast/ops/order/reference.py.
 enum Pairs : int { kAllPairs, kWithinGroups, kAcrossGroups };
 
 // scores, keys and gradient are [P, N], with one of `rules` and `coefficients` for each of the P orders.

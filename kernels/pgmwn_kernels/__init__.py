@@ -1,1 +1,1 @@
-"""Triton kernels behind `pgmwn_fast.ops`. Only the submodules import Triton."""
+"""The Triton kernels and the compiled modules behind `pgmwn_fast.ops`. Only the submodules import Triton."""

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-# As in pgmwn_fast/ops/reference.py; 0 allows all pairs.
+# As in pgmwn_fast/ops/order/reference.py; 0 allows all pairs.
 _WITHIN_GROUPS = tl.constexpr(1)
 _ACROSS_GROUPS = tl.constexpr(2)
 

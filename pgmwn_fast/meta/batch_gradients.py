@@ -10,9 +10,9 @@ from torch import Tensor
 
 from pgmwn_fast.meta.direction import Direction
 from pgmwn_fast.meta.parts import Passes
-from pgmwn_fast.meta.recorders import Recording
-from pgmwn_fast.meta.sample_gradients import SampleGradients
 from pgmwn_fast.meta.tape import Tape, recording
+from pgmwn_fast.meta.tape.recorders import Recording
+from pgmwn_fast.meta.tape.sample_gradients import SampleGradients
 
 
 def _as_if_recorded() -> AbstractContextManager[None]:

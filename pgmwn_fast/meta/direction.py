@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Sequence
 import torch
 from torch import Tensor
 
-from pgmwn_fast.meta.observer import observing
 from pgmwn_fast.meta.parts import Passes
-from pgmwn_fast.meta.routing import find_routes
-from pgmwn_fast.meta.rows import RegularRows
-from pgmwn_fast.meta.rules import Factored, LinearRule
 from pgmwn_fast.meta.tape import Call, Tape, recording
+from pgmwn_fast.meta.tape.observer import observing
+from pgmwn_fast.meta.tape.routing import find_routes
+from pgmwn_fast.meta.tape.rows import RegularRows
+from pgmwn_fast.meta.tape.rules import Factored, LinearRule
+from pgmwn_fast.ops._encoder.products import sample_sums
 from pgmwn_fast.ops.dispatch import has_layer_kernels
-from pgmwn_fast.ops.products import sample_sums
 
 Direction = dict[Tensor, Tensor | Factored]
 _ONE_SAMPLE = RegularRows(0, 1)  # the meta loss is one number, so every row belongs to it

@@ -13,8 +13,8 @@ from pgmwn_fast.meta.batch_gradients import BatchGradients
 from pgmwn_fast.meta.direction import Direction, meta_direction, split_meta_direction
 from pgmwn_fast.meta.parts import Passes, SplitBatch
 from pgmwn_fast.meta.perturbation import WeightPerturbation
-from pgmwn_fast.meta.recorders import StockRecorder, record_own_tape
-from pgmwn_fast.meta.rules import Factored
+from pgmwn_fast.meta.tape.recorders import StockRecorder, record_own_tape
+from pgmwn_fast.meta.tape.rules import Factored
 from pgmwn_fast.meta.weight_nets import LossWeightNet, RunningMean, Weighting
 
 LossFunction = Callable[[Any, Any], Any]

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from pgmwn_fast.data.packing import Packer, TokenBatch
 from pgmwn_fast.data.tokens import Tokens
-from pgmwn_fast.meta.rows import RegularRows
 from pgmwn_fast.meta.tape import twice_differentiable
+from pgmwn_fast.meta.tape.rows import RegularRows
 from pgmwn_fast.models.encoder import Encoder
 from pgmwn_fast.models.heads import Head, Scores
-from pgmwn_fast.ops.dropout import draw_noise, dropped
+from pgmwn_fast.ops._encoder.dropout import draw_noise, dropped
 
 _INFERENCE_BATCH = {"cpu": 64, "cuda": 512}
 _SAMPLE_DROPOUT = 0.2

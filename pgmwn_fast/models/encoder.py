@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from pgmwn_fast.data.packing import Layout, TokenBatch
-from pgmwn_fast.meta.rows import PackedRows
 from pgmwn_fast.meta.tape import twice_differentiable
+from pgmwn_fast.meta.tape.rows import PackedRows
 
 Pooling = Literal["mean", "first", "query"]
 """The mean of all tokens, the first token, or the mean of the tokens before a pair's product."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pgmwn_fast.data.tokens import MARKS
 from pgmwn_fast.meta import tape
-from pgmwn_fast.meta.rows import RegularRows
+from pgmwn_fast.meta.tape.rows import RegularRows
 from pgmwn_fast.meta.weight_nets import xavier_linear
 
 _BY_CATEGORY = {"names", "shift", "offsets", "last.weight", "last.bias"}

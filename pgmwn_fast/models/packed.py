@@ -11,12 +11,12 @@ from transformers.activations import GELUActivation
 
 from pgmwn_fast.data.packing import Layout, TokenBatch
 from pgmwn_fast.meta import tape
-from pgmwn_fast.meta.rows import PackedRows
+from pgmwn_fast.meta.tape.rows import PackedRows
 from pgmwn_fast.models.encoder import Encoder, Pooling
 from pgmwn_fast.models.packed_pass import PackedPass, forget_prepared
+from pgmwn_fast.ops._encoder.dropout import draw_noise, dropped
+from pgmwn_fast.ops._encoder.layers import gelu
 from pgmwn_fast.ops.dispatch import has_layer_kernels
-from pgmwn_fast.ops.dropout import draw_noise, dropped
-from pgmwn_fast.ops.layers import gelu
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from pgmwn_fast.meta import tape
-from pgmwn_fast.meta.rows import PackedRows
-from pgmwn_fast.ops import layers
-from pgmwn_fast.ops.attention import TitleAttention
+from pgmwn_fast.meta.tape.rows import PackedRows
+from pgmwn_fast.ops._encoder import layers
+from pgmwn_fast.ops._encoder.attention import TitleAttention
+from pgmwn_fast.ops._encoder.dropout import draw_noise
+from pgmwn_fast.ops._encoder.products import few_rows_product, has_few_rows, in_panels, prepared, product
 from pgmwn_fast.ops.dispatch import has_layer_kernels
-from pgmwn_fast.ops.dropout import draw_noise
-from pgmwn_fast.ops.products import few_rows_product, has_few_rows, in_panels, prepared, product
 
 # Outside the modules, which could not be copied or pickled with oneDNN's tensors in them.
 _prepared_weights = WeakIdKeyDictionary()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from . import extension
+from pgmwn_fast.ops import extension
 
 LDAM = "weighted_ldam_loss"
 ORDER = "prior_order_loss"

@@ -1,4 +1,8 @@
-"""Finds the compiled modules that this machine can run. Either may be None."""
+"""Finds the compiled modules that this machine can run. Either may be None.
+
+They are installed in `pgmwn_kernels`. Python run from a checkout imports `pgmwn_fast` from there, and would miss
+any compiled module that an install had put inside that package.
+"""
 
 import importlib
 from typing import Any
@@ -14,7 +18,7 @@ DTYPE_CODES = {torch.float64: 0, torch.float32: 1, torch.bfloat16: 2, torch.floa
 
 def _load(name: str) -> Any:
     try:
-        return importlib.import_module(f"{__package__}.{name}")
+        return importlib.import_module(f"pgmwn_kernels.{name}")
     except ImportError:
         return None
 

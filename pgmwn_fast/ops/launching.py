@@ -6,7 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from .dispatch import kernels_can_read
+from pgmwn_fast.ops.dispatch import kernels_can_read
 
 Arguments = ParamSpec("Arguments")
 Outputs = TypeVar("Outputs")

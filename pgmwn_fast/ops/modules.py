@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .checks import check_companion
-from .ldam import check_settings, ldam_margins, weighted_ldam_loss
-from .order import pairwise_order_loss, prior_order_loss
-from .reference import IGNORED_TARGET, ldam_log_probabilities
+from pgmwn_fast.ops.checks import check_companion
+from pgmwn_fast.ops.ldam import check_settings, ldam_margins, weighted_ldam_loss
+from pgmwn_fast.ops.ldam.reference import IGNORED_TARGET, ldam_log_probabilities
+from pgmwn_fast.ops.order import pairwise_order_loss, prior_order_loss
 
 
 class WeightedLDAMLoss(nn.Module):

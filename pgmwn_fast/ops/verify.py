@@ -5,14 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .attention import TitleAttention
-from .dispatch import KERNELS, LAYERS, LDAM, NEAREST, ORDER, backends, obstacle, switched_off
-from .dropout import draw_noise
-from .layers import add_norm, gelu, linear
-from .ldam import weighted_ldam_loss
-from .nearest import nearest_category_distance
-from .order import prior_order_loss
-from .products import few_rows_product, in_panels, product, row_dots, sample_sums
+from pgmwn_fast.ops._encoder.attention import TitleAttention
+from pgmwn_fast.ops._encoder.dropout import draw_noise
+from pgmwn_fast.ops._encoder.layers import add_norm, gelu, linear
+from pgmwn_fast.ops._encoder.products import few_rows_product, in_panels, product, row_dots, sample_sums
+from pgmwn_fast.ops.dispatch import KERNELS, LAYERS, LDAM, NEAREST, ORDER, backends, obstacle, switched_off
+from pgmwn_fast.ops.ldam import weighted_ldam_loss
+from pgmwn_fast.ops.nearest import nearest_category_distance
+from pgmwn_fast.ops.order import prior_order_loss
 
 _TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 2e-2}
 

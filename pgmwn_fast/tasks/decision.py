@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from pgmwn_fast.data.tokens import Tokens
+from pgmwn_fast.methods.categorize import CategorizeJob, Examples
 from pgmwn_fast.models.saved import TrainedModel
-from pgmwn_fast.tasks.categorize import CategorizeJob, Examples
 
 _CALIBRATION_ROWS = 4000
 _LOG_TEMPERATURES = torch.linspace(-1.5, 2.5, 81)
@@ -19,7 +19,7 @@ def add_ngrams(
     model: TrainedModel, job: CategorizeJob, training: Examples, names: Tokens, weights: np.ndarray
 ) -> None:
     """Rows count by their learned `weights`, and each category's name is one more row of it."""
-    from pgmwn_fast.tasks.ngram_fitting import fit_ngrams  # scikit-learn would delay the first step
+    from pgmwn_fast.methods.ngram_fitting import fit_ngrams  # scikit-learn would delay the first step
 
     rivals, own = job.objective.history.likeliest_categories(training.targets), np.arange(len(names))
     model.ngrams = fit_ngrams(

@@ -9,13 +9,13 @@ import torch
 from pgmwn_fast.data.catalogue import Catalogue
 from pgmwn_fast.data.relevance import label_gains
 from pgmwn_fast.data.tokens import Tokens
+from pgmwn_fast.methods.categorize import CategorizeJob, Examples
 from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.ops import backends
 from pgmwn_fast.report.acceptance import PRECISIONS, acceptance, confidence_limits, min_confidence
 from pgmwn_fast.report.audit import Audit
 from pgmwn_fast.report.findings import Findings, HeldOut
 from pgmwn_fast.settings import Settings
-from pgmwn_fast.tasks.categorize import CategorizeJob, Examples
 from pgmwn_fast.tasks.decision import add_ngrams, calibrate
 from pgmwn_fast.tasks.ensemble import Ensemble
 from pgmwn_fast.tasks.run import Run

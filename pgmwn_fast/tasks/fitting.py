@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,20 +14,20 @@ from pgmwn_fast.data.catalogue import Catalogue
 from pgmwn_fast.data.splitting import Inputs
 from pgmwn_fast.data.tokens import Tokens, distinct_ids
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.methods.categorize import CategorizeJob, Examples, RetrainJob
+from pgmwn_fast.methods.simcse import SimCSEJob
 from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.settings import Settings
-from pgmwn_fast.tasks.categorize import CategorizeJob, Examples, RetrainJob
 from pgmwn_fast.tasks.finishing import Trained, finish
 from pgmwn_fast.tasks.initial_model import encoder_name, initial_model, origin
 from pgmwn_fast.tasks.run import Run
 from pgmwn_fast.tasks.scoring import audit_labels, score, to_examples
-from pgmwn_fast.tasks.simcse import SimCSEJob
-from pgmwn_fast.tasks.stages import Stage, Validation
-from pgmwn_fast.tasks.warm_start import ContinuedJob, Start
+from pgmwn_fast.tasks.warm_start import ContinuedJob, Start, step_options
 from pgmwn_fast.training.checkpoints import Checkpoints
 from pgmwn_fast.training.hardware import choose_device
-from pgmwn_fast.training.loop import Job
+from pgmwn_fast.training.job import Job
 from pgmwn_fast.training.ranks import ALONE, Ranks
+from pgmwn_fast.training.stage import Stage, Validation
 
 _FEW_VALIDATION_ROWS = 100
 
@@ -71,15 +72,27 @@ def train(
         _run_simcse(model, (data.titles[row] for row in training_rows), settings, checkpoints, ranks)
         trusted = _known_labels_only(parts.get("--meta-data"), len(names))
         job = (
-            CategorizeJob(model.classifier, training, names, settings, trusted, ranks)
+            CategorizeJob(
+                model.classifier, training, names, settings.recipe, step_options(settings), trusted, ranks
+            )
             if start.model is None
             else ContinuedJob(start, model, data, training_rows, training, names, settings, trusted, ranks)
         )
         validation = _validation(model, names, parts["--valid"], settings, ranks)
-        progress = Stage(job, job.planned_steps, settings, checkpoints, validation).run()
+        progress = _run_stage(
+            job, settings.training_steps(job.recipe, job.steps_per_epoch), settings, checkpoints, validation
+        )
         if settings.recipe.retrain_classifier:
-            retraining = RetrainJob(model.classifier, training, names, settings, ranks)
-            Stage(retraining, _steps_in(1, retraining, settings), settings, checkpoints).run()
+            retraining = RetrainJob(
+                model.classifier, training, names, settings.recipe, step_options(settings), ranks
+            )
+            _run_stage(
+                retraining,
+                _steps_in(1, retraining, settings),
+                settings,
+                checkpoints,
+                Validation(average_best=settings.recipe.average_best),
+            )
     for optimizer in job.state.optimizers:  # a large catalogue's n-gram model needs the room
         optimizer.state.clear()
     model.classifier.encoder.accept_all_tokens()
@@ -136,9 +149,15 @@ def _run_simcse(
     if settings.simcse_steps == 0 or not (settings.simcse_steps or settings.recipe.simcse_epochs):
         return
     texts = list(dict.fromkeys([*titles, *model.card.categories]))  # a repeat would be its own negative
-    job = SimCSEJob(model.classifier, model.tokenize(texts), settings, ranks)
+    job = SimCSEJob(model.classifier, model.tokenize(texts), step_options(settings), ranks)
     steps = settings.simcse_steps or _steps_in(settings.recipe.simcse_epochs, job, settings)
-    Stage(job, steps, settings, checkpoints).run()
+    _run_stage(job, steps, settings, checkpoints, Validation(average_best=settings.recipe.average_best))
+
+
+def _run_stage(
+    job: Job, steps: int, settings: Settings, checkpoints: Checkpoints | None, validation: Validation
+) -> dict[str, Any]:
+    return Stage(job, steps, checkpoints, validation, settings.show_progress, settings.tensorboard).run()
 
 
 def _steps_in(epochs: int, job: Job, settings: Settings) -> int:
@@ -153,4 +172,9 @@ def _validation(
             model.classifier.encode_names(names)
         return score(model, valid, ranks)
 
-    return Validation(score_epoch, chooses_epoch=len(valid.targets) >= _FEW_VALIDATION_ROWS)
+    return Validation(
+        score_epoch,
+        len(valid.targets) >= _FEW_VALIDATION_ROWS,
+        settings.recipe.patience,
+        settings.recipe.average_best,
+    )

@@ -8,6 +8,7 @@ import torch
 
 from pgmwn_fast.data.catalogue import Catalogue, category_names
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.methods.categorize import Examples
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import HEADS
 from pgmwn_fast.models.languages import choose_encoder, warn_if_unreadable
@@ -15,7 +16,6 @@ from pgmwn_fast.models.loading import load_encoder
 from pgmwn_fast.models.saved import ModelCard, TrainedModel
 from pgmwn_fast.ops import verify_kernels
 from pgmwn_fast.settings import Settings
-from pgmwn_fast.tasks.categorize import Examples
 from pgmwn_fast.tasks.warm_start import Start
 from pgmwn_fast.training.hardware import mixed_precision
 

@@ -16,13 +16,14 @@ from pgmwn_fast.data.relevance import in_one_spelling
 from pgmwn_fast.data.splitting import family_keys
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.methods.categorize import CategorizeJob, Examples
+from pgmwn_fast.methods.history import RowHistory
 from pgmwn_fast.models.heads import CosineHead
 from pgmwn_fast.models.record import RowRecord
 from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.settings import Settings
-from pgmwn_fast.tasks.categorize import CategorizeJob, Examples
 from pgmwn_fast.tasks.extending import prototypes
-from pgmwn_fast.tasks.history import RowHistory
+from pgmwn_fast.training.job import StepOptions
 from pgmwn_fast.training.ranks import Ranks
 
 _TITLES_PER_PROTOTYPE = 16
@@ -34,6 +35,10 @@ _LOWEST_RATE_FACTOR = 1 / 3
 _FEWEST_REPLAYED = 0.05  # of the earlier rows
 
 logger = logging.getLogger(__name__)
+
+
+def step_options(settings: Settings) -> StepOptions:
+    return StepOptions(settings.batch_size, settings.seed, settings.micro_batch_size, settings.cuda_graphs)
 
 
 def _row_keys(data: Catalogue, rows: np.ndarray) -> np.ndarray:
@@ -176,8 +181,16 @@ class ContinuedJob(CategorizeJob):
             recipe = recipe.at_rate(max(float(is_new.mean()) ** 0.5, _LOWEST_RATE_FACTOR))
             if _REPLAYED_PER_NEW * len(self._new) < len(self._earlier):
                 recipe = replace(recipe, epochs=min(_EPOCHS, recipe.epochs), min_steps=_FEWEST_STEPS)
-        settings = replace(settings, recipe=recipe)
-        super().__init__(model.classifier, examples, names, settings, trusted, ranks, keeps_names=True)
+        super().__init__(
+            model.classifier,
+            examples,
+            names,
+            recipe,
+            step_options(settings),
+            trusted,
+            ranks,
+            keeps_names=True,
+        )
         if settings.epochs is None:
             self.epoch_size = min(len(self._new) + replayed, len(rows))
         if start.record is not None:

@@ -9,8 +9,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from pgmwn_fast import Reweighter
-from pgmwn_fast.meta import LossWeightNet, PriorWeightNet, describe_items, recorders, sample_gradients
-from pgmwn_fast.meta.rules import LinearRule
+from pgmwn_fast.meta import LossWeightNet, PriorWeightNet, describe_items
+from pgmwn_fast.meta.tape import recorders, sample_gradients
+from pgmwn_fast.meta.tape.rules import LinearRule
 from tests.meta.stock_models import CLASSES, STOCK_MODELS, WIDTH, Custom, dense, vectors
 from tests.second_order import flat, relative_error, second_order_step
 

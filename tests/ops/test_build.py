@@ -29,7 +29,7 @@ def test_the_install_built_the_cpu_kernels():
 
 @needs_nvcc
 def test_the_install_built_the_cuda_module():
-    assert callable(importlib.import_module("pgmwn_fast.ops._cuda").ldam_backward)
+    assert callable(importlib.import_module("pgmwn_kernels._cuda").ldam_backward)
 
 
 @needs_nvcc
@@ -69,6 +69,6 @@ def test_an_install_without_a_compiler_works_and_says_so(tmp_path):
 def test_importing_the_ops_loads_nothing_beyond_torch():
     program = (
         "import sys, torch; before = set(sys.modules); import pgmwn_fast.ops;"
-        "print({name.partition('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
+        "print(sorted({name.partition('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names))"
     )
-    assert run(sys.executable, "-c", program).strip() == "{'pgmwn_fast'}"
+    assert run(sys.executable, "-c", program).strip() == "['pgmwn_fast', 'pgmwn_kernels']"

@@ -6,11 +6,12 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pgmwn_fast.ops import extension, layers
-from pgmwn_fast.ops.attention import TitleAttention
+from pgmwn_fast.ops import extension
+from pgmwn_fast.ops._encoder import layers
+from pgmwn_fast.ops._encoder.attention import TitleAttention
+from pgmwn_fast.ops._encoder.dropout import draw_noise, dropped
+from pgmwn_fast.ops._encoder.products import few_rows_product, in_panels, row_dots, sample_sums
 from pgmwn_fast.ops.dispatch import has_layer_kernels
-from pgmwn_fast.ops.dropout import draw_noise, dropped
-from pgmwn_fast.ops.products import few_rows_product, in_panels, row_dots, sample_sums
 
 pytestmark = pytest.mark.skipif(
     not has_layer_kernels(torch.zeros(1)), reason="the C++ kernels were not built"

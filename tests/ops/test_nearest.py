@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pgmwn_fast.ops import nearest_cpu
+from pgmwn_fast.ops.nearest import cpu as nearest_cpu
 
 from . import definitions
 from .conftest import INTERPRETING

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import torch
 
-from pgmwn_fast.meta import exchange, sample_gradients
-from pgmwn_fast.settings import Settings
-from pgmwn_fast.tasks.simcse import SimCSEJob
+from pgmwn_fast.meta import exchange
+from pgmwn_fast.meta.tape import sample_gradients
+from pgmwn_fast.methods.simcse import SimCSEJob
+from pgmwn_fast.training.job import StepOptions
 from pgmwn_fast.training.loop import Loop
 from pgmwn_fast.training.ranks import ALONE, started_ranks
 from tests.tiny import demo_examples, tiny_job
@@ -32,8 +33,8 @@ def state_after(case, ranks=ALONE, micro_batch_size=None):
     options |= {} if "method" in options else {"meta_every": 2}
     job = tiny_job(**options, ranks=ranks, micro_batch_size=micro_batch_size)
     if case == "simcse":
-        settings = Settings(batch_size=7, micro_batch_size=micro_batch_size)
-        job = SimCSEJob(model := job.reweighter.model, demo_examples(20)[0].tokens, settings, ranks)
+        options = StepOptions(batch_size=7, micro_batch_size=micro_batch_size)
+        job = SimCSEJob(model := job.reweighter.model, demo_examples(20)[0].tokens, options, ranks)
         model.encoder.dropout = 0.0
     loss = Loop(job, 7, show_progress=False).run(7)
     return loss, [tensor.double() for module in job.state.module_states() for tensor in module.values()]

@@ -4,8 +4,8 @@ import torch
 
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.tokens import Tokens
+from pgmwn_fast.methods.categorize import Examples
 from pgmwn_fast.models.saved import ModelCard, TrainedModel
-from pgmwn_fast.tasks.categorize import Examples
 from pgmwn_fast.tasks.decision import add_ngrams, calibrate
 from tests.tiny import TOKENIZER, demo_examples, tiny_job
 

@@ -8,9 +8,9 @@ from pgmwn_fast.data.demo import demo_catalogue
 from pgmwn_fast.data.packing import MAX_LINE_COUNTS
 from pgmwn_fast.data.tokens import tokenize
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.settings import Settings
-from pgmwn_fast.tasks.simcse import SimCSEJob
+from pgmwn_fast.methods.simcse import SimCSEJob
 from pgmwn_fast.training import hardware
+from pgmwn_fast.training.job import StepOptions
 from pgmwn_fast.training.loop import Loop
 from tests.second_order import flat, relative_error
 from tests.tiny import TOKENIZER, tiny_job
@@ -50,7 +50,7 @@ class Trace(TorchDispatchMode):
 def job_with_graph_shapes(kind):
     if kind == "simcse":
         texts = tokenize(TOKENIZER, demo_catalogue(96).titles, 64)
-        job = SimCSEJob(tiny_job().reweighter.model, texts, Settings(batch_size=8))
+        job = SimCSEJob(tiny_job().reweighter.model, texts, StepOptions(batch_size=8))
     else:
         job = tiny_job(kind, rows=96, dropout=0.1)
     return in_lines(job, [16])

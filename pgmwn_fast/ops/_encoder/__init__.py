@@ -1,0 +1,1 @@
+"""The private ops that the packed encoder and the tape are built from."""
