@@ -11,8 +11,11 @@ import transformers
 from pgmwn_fast.data.catalogue import category_indices, category_names, read_catalogue
 from pgmwn_fast.data.demo import demo_catalogue
 from pgmwn_fast.data.reading import Reading
-from pgmwn_fast.data.tokens import ID_MASK, Tokens, tokenize
-from pgmwn_fast.methods.categorize import Examples
+from pgmwn_fast.data.tokens import ID_MASK, Tokens, distinct_ids, tokenize
+from pgmwn_fast.methods.categorize import CategorizeJob, Examples
+from pgmwn_fast.models.classifier import Classifier
+from pgmwn_fast.models.heads import HEADS
+from pgmwn_fast.models.loading import wrap_encoder
 from pgmwn_fast.settings import DEFAULT_ENCODER, MULTILINGUAL_ENCODER
 
 DATA = Path(
@@ -20,6 +23,7 @@ DATA = Path(
         "PGMWN_BENCHMARK_DATA", Path(__file__).parents[2] / "shared/data/amazon_electronics/train.csv"
     )
 )
+ENCODER = os.environ.get("PGMWN_BENCHMARK_ENCODER", DEFAULT_ENCODER)
 SHAPES = {
     "MiniLM-L6": {
         "hidden_size": 384,
@@ -50,7 +54,7 @@ def texts():
         return (
             "real titles",
             read_catalogue(DATA),
-            transformers.AutoTokenizer.from_pretrained(DEFAULT_ENCODER),
+            transformers.AutoTokenizer.from_pretrained(ENCODER),
         )
     demo = demo_catalogue(13_000)
     return "generated titles", demo, transformers.BertTokenizer().train_new_from_iterator(demo.titles, 200)
@@ -94,6 +98,15 @@ def generated_titles(categories=228, tokens=None, rows=13_000):
     targets = np.concatenate([np.arange(categories), generator.zipf(1.3, rows - categories) % categories])
     source = f"titles of {tokens} tokens" if tokens else "generated titles"
     return source, Examples(texts, targets), random_tokens(generator.integers(3, 8, categories))
+
+
+def our_job(bert, examples, names, recipe, options, device, precision):
+    """Makes the job that `train` would run on the `transformers` model `bert`, whose weights it takes over."""
+    encoder = wrap_encoder(bert, recipe.pooling)
+    model = Classifier(encoder, HEADS[recipe.head](len(names), encoder.width)).to(device)
+    encoder.train_only_tokens(distinct_ids([examples.tokens, names]))
+    model.precision = precision
+    return CategorizeJob(model, examples, names, recipe, options)
 
 
 def padded_batch(examples, rows, device):

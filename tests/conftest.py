@@ -1,6 +1,14 @@
+import os
+from contextlib import nullcontext
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from benchmarks.cuda_path import cuda_path_on_cpu
+
+# tests/ops/test_triton.py runs some test files again with this set, which has to precede Triton's import.
+INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -18,3 +26,16 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def each_device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture(params=["interpreter"] if INTERPRETING else [pytest.param("cuda", marks=pytest.mark.gpu)])
+def triton_device(request):
+    """A device whose tensors take the Triton kernels."""
+    with cuda_path_on_cpu() if INTERPRETING else nullcontext():
+        yield torch.device("cpu" if INTERPRETING else "cuda")
+
+
+@pytest.fixture(params=[torch.float16] if INTERPRETING else [torch.float16, torch.bfloat16], ids=str)
+def half_dtype(request):
+    """The interpreter multiplies bfloat16 wrongly."""
+    return request.param

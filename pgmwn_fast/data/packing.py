@@ -1,7 +1,8 @@
-"""Lays a batch of titles into lines of equal length, several to a line.
+"""Packs a batch of token sequences into one grid.
 
-The lines are one [T, D] matrix to the linear layers and a [lines, length] batch to attention, with no copy
-between the two. Unused places hold filler tokens, which belong to the dummy sample N.
+The grid's rows are called bins, as in bin packing. They are one [T, D] matrix to the linear layers and a
+[bins, length] batch to attention, with no copy between the two. Unused places hold filler tokens, which belong to
+the dummy sample N.
 """
 
 from bisect import bisect_left, insort
@@ -15,16 +16,21 @@ from torch import Tensor
 
 from pgmwn_fast.data.tokens import ID_MASK, MARK_SHIFT, Tokens
 
-MAX_LINE_COUNTS = 8
+Layout = Literal["padded", "binned", "varlen"]
+"""A bin per sequence, for stock encoders; shared bins, for plain torch; or a single bin, for the layer kernels."""
 
-Layout = Literal["padded", "lines", "flat"]
-"""A line per title, for stock encoders; shared lines, for CUDA graphs; or a single line, for the CPU kernels."""
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Starts a copy from the host. Unlike a plain `to`, it does not wait for the GPU's earlier work."""
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 class TokenBatch(NamedTuple):
     grid: Tensor
-    """[3, lines, length] int64: each place's token id with its marks, its position in its title, and its sample."""
+    """[3, bins, length] int64: each place's token id with its marks, its position in its sequence, and its sample."""
     samples: int
+    max_seqlen: int | None = None
+    """A bound on the sequences' lengths, for a step that may not read the grid."""
 
     @property
     def ids(self) -> Tensor:
@@ -35,75 +41,64 @@ class TokenBatch(NamedTuple):
         return self.grid[0] >> MARK_SHIFT
 
     def to(self, device: torch.device) -> "TokenBatch":
-        return TokenBatch(self.grid.to(device), self.samples)
+        return self._replace(grid=to_device(self.grid, device))
+
+
+def _rounded_up(size: int, step: int) -> int:
+    return -(-size // step) * step
 
 
 @dataclass(frozen=True)
 class Packer:
     length: int
-    """Of a line. No title is longer."""
-    layout: Layout = "lines"
+    """The length of a shared bin. No sequence is longer."""
+    layout: Layout = "binned"
 
     @classmethod
     def fitting(cls, texts: Sequence[Tokens], layout: Layout) -> "Packer":
         longest = max(int(tokens.lengths.max(initial=1)) for tokens in texts)
-        # Attention kernels want a multiple of 16, and lines under 32 pack badly.
-        return cls(max(32, -(-longest // 16) * 16), layout)
+        # Attention kernels want a multiple of 16, and bins under 32 pack badly.
+        return cls(max(32, _rounded_up(longest, 16)), layout)
 
-    @property
-    def share_lines(self) -> bool:
-        return self.layout == "lines"
-
-    def in_lines(self) -> "Packer":
-        """For a pass on plain torch, whose attention grows with the square of a line."""
-        return replace(self, layout="lines") if self.layout == "flat" else self
+    def binned(self) -> "Packer":
+        """Returns the packer for a pass on plain torch, whose attention grows with the square of a bin."""
+        return replace(self, layout="binned") if self.layout == "varlen" else self
 
     def _place(self, lengths: np.ndarray) -> tuple[np.ndarray, int, int]:
-        """Each title's first place, the number of lines and their length."""
-        if self.layout == "flat":
+        """Returns each sequence's first place, the number of bins and their length."""
+        if self.layout == "varlen":
             total = int(lengths.sum())
             step = 2 ** max(total.bit_length() - 5, 2)  # oneDNN compiles and keeps kernels for each size
-            return np.cumsum(lengths) - lengths, 1, -(-total // step) * step
+            return np.cumsum(lengths) - lengths, 1, _rounded_up(total, step)
         if self.layout == "padded":
             longest = int(lengths.max())
             return np.arange(len(lengths)) * longest, len(lengths), longest
-        # Best fit, longest title first.
+        # Best fit, longest sequence first.
         places = np.empty(len(lengths), dtype=np.int64)
-        gaps: list[tuple[int, int]] = []  # (free places, line), sorted
+        gaps: list[tuple[int, int]] = []  # (free places, bin), sorted
         order = np.argsort(-lengths, kind="stable")
-        for title, size in zip(order.tolist(), lengths[order].tolist(), strict=True):
+        for sequence, size in zip(order.tolist(), lengths[order].tolist(), strict=True):
             index = bisect_left(gaps, (size, 0))
-            free, line = gaps.pop(index) if index < len(gaps) else (self.length, len(gaps))
-            places[title] = (line + 1) * self.length - free
-            insort(gaps, (free - size, line))
+            free, number = gaps.pop(index) if index < len(gaps) else (self.length, len(gaps))
+            places[sequence] = (number + 1) * self.length - free
+            insort(gaps, (free - size, number))
         return places, len(gaps), self.length
 
     def pack(self, tokens: Tokens) -> TokenBatch:
-        places, lines, length = self._place(tokens.lengths)
+        return self._filled(tokens, *self._place(tokens.lengths))
+
+    def pack_for_graphs(self, batches: Sequence[Tokens]) -> list[TokenBatch]:
+        """Packs all `batches` to one shape, out of so few that each can have its own CUDA graph."""
+        places, bins, lengths = zip(*(self._place(tokens.lengths) for tokens in batches), strict=True)
+        size = max(bins) * max(lengths)
+        size = _rounded_up(size, 2 ** max(size.bit_length() - 4, 7))  # at most 8 sizes for each doubling
+        shape = (1, size) if self.layout == "varlen" else (-(-size // self.length), self.length)
+        return [self._filled(tokens, starts, *shape) for tokens, starts in zip(batches, places, strict=True)]
+
+    def _filled(self, tokens: Tokens, places: np.ndarray, bins: int, length: int) -> TokenBatch:
         ids, owner, position = tokens.flatten()
-        grid = _filler(lines, length, len(tokens))
-        grid.reshape(3, -1)[:, places[owner] + position] = ids, position, owner
-        return TokenBatch(torch.from_numpy(grid), len(tokens))
-
-    def line_counts(self, tokens: Tokens, samples: int) -> list[int]:
-        """At most `MAX_LINE_COUNTS` sizes, so that any batch fits one and a usual batch wastes little."""
-        generator = np.random.default_rng(0)
-        needed = [self._place(generator.choice(tokens.lengths, samples))[1] for _ in range(128)]
-        usual = np.quantile(needed, np.linspace(0.3, 1, MAX_LINE_COUNTS - 2), method="higher").tolist()
-        return sorted({*usual, min(samples, usual[-1] * 3 // 2), samples})
-
-
-def _filler(lines: int, length: int, samples: int) -> np.ndarray:
-    grid = np.zeros((3, lines, length), dtype=np.int64)
-    grid[2] = samples
-    return grid
-
-
-def to_common_size(batches: Sequence[TokenBatch], line_counts: Sequence[int]) -> list[TokenBatch]:
-    """Adds filler lines up to the first of `line_counts` that holds each of the batches."""
-    lines = line_counts[bisect_left(line_counts, max(batch.grid.shape[1] for batch in batches))]
-    grown = []
-    for grid, samples in batches:
-        filler = _filler(lines - grid.shape[1], grid.shape[2], samples)
-        grown.append(TokenBatch(torch.from_numpy(np.concatenate([grid.numpy(), filler], axis=1)), samples))
-    return grown
+        grid = np.zeros((3, bins * length), dtype=np.int64)
+        grid[2] = len(tokens)
+        filled = slice(len(ids)) if self.layout == "varlen" else places[owner] + position
+        grid[0, filled], grid[1, filled], grid[2, filled] = ids, position, owner
+        return TokenBatch(torch.from_numpy(grid.reshape(3, bins, length)), len(tokens))

@@ -1,4 +1,4 @@
-"""`SampleGradients` for a batch in parts: from the tape if this rank has one part, and else by further passes."""
+"""Serves as `SampleGradients` for a `SplitBatch`: from the tape of a single micro-batch, or by further passes."""
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -9,21 +9,21 @@ from typing import cast
 from torch import Tensor
 
 from pgmwn_fast.meta.direction import Direction
-from pgmwn_fast.meta.parts import Passes
+from pgmwn_fast.meta.parts import ForwardBackward
 from pgmwn_fast.meta.tape import Tape, recording
 from pgmwn_fast.meta.tape.recorders import Recording
 from pgmwn_fast.meta.tape.sample_gradients import SampleGradients
 
 
 def _as_if_recorded() -> AbstractContextManager[None]:
-    """A recorded pass may take another attention kernel, with other dropout masks. This tape keeps nothing."""
+    """Records on a tape that keeps nothing. A recorded pass may take another attention kernel, with other dropout."""
     return recording(cast(Tape, deque(maxlen=0)))
 
 
 class BatchGradients:
     def __init__(
         self,
-        passes: Passes,
+        passes: ForwardBackward,
         record: Callable[..., Recording],
         parameters: Sequence[Tensor],
         loss_scale: Tensor | float,
@@ -39,11 +39,11 @@ class BatchGradients:
                 self.losses, self.features = passes.run()
 
     def weighted_grad(self, coefficients: Tensor, out: Mapping[Tensor, Tensor]) -> set[Tensor]:
-        """Returns the parameters that the losses depend on."""
+        """Writes the gradient of sum(coefficients * losses) into `out`, and returns the parameters in use."""
         if self._kept is None:
             with _as_if_recorded():
                 return self._passes.backward(coefficients * self._loss_scale, out)
-        with self._batch.summing(out) as done:
+        with self._batch.all_reducing(out) as done:
             self._kept.weighted_grad(self._batch.share(coefficients, self._batch.parts[0]), out, done)
         return self._kept.parameters
 

@@ -1,4 +1,4 @@
-"""The gradient of the meta loss, which the dot products use as their direction."""
+"""Computes the gradient of the meta loss, which the dot products use as their direction."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Sequence
 import torch
 from torch import Tensor
 
-from pgmwn_fast.meta.parts import Passes
+from pgmwn_fast.meta.parts import ForwardBackward
 from pgmwn_fast.meta.tape import Call, Tape, recording
 from pgmwn_fast.meta.tape.observer import observing
 from pgmwn_fast.meta.tape.routing import find_routes
 from pgmwn_fast.meta.tape.rows import RegularRows
 from pgmwn_fast.meta.tape.rules import Factored, LinearRule
-from pgmwn_fast.ops._encoder.products import sample_sums
+from pgmwn_fast.ops._encoder.sums import sample_sums
 from pgmwn_fast.ops.dispatch import has_layer_kernels
 
 Direction = dict[Tensor, Tensor | Factored]
@@ -26,7 +26,7 @@ def meta_direction(
     seed: Tensor,
     records_own_tape: bool,
 ) -> tuple[Tensor, Direction]:
-    """The loss that `forward` returns, and `seed` times its gradient.
+    """Returns the loss that `forward` gives, and `seed` times its gradient.
 
     The gradient of a `factorable` weight is left as its two factors, if one linear layer is its only use.
     """
@@ -49,9 +49,11 @@ def meta_direction(
     return loss.detach(), direction
 
 
-def split_meta_direction(passes: Passes, parameters: Sequence[Tensor], seed: Tensor) -> Direction:
-    """`seed` times the gradient of the mean loss of a batch in parts. It is flat, to travel in few messages."""
-    sizes, samples = [parameter.numel() for parameter in parameters], passes.batch.size
+def flat_meta_direction(
+    passes: ForwardBackward, samples: int, parameters: Sequence[Tensor], seed: Tensor
+) -> Direction:
+    """Returns `seed` times the gradient of the mean loss, in one buffer, which takes few messages and few launches."""
+    sizes = [parameter.numel() for parameter in parameters]
     pieces = parameters[0].new_empty(sum(sizes)).split(sizes)
     out = {parameter: piece.view_as(parameter) for parameter, piece in zip(parameters, pieces, strict=True)}
     used = passes.backward((seed / samples).expand(samples, 1), out)
@@ -59,7 +61,7 @@ def split_meta_direction(passes: Passes, parameters: Sequence[Tensor], seed: Ten
 
 
 def _from_output(call: Call, parameter: Tensor, gradient: Tensor) -> Tensor | Factored:
-    """The gradient of a linear layer's weight or bias, given that of its output."""
+    """Returns the gradient of a linear layer's weight or bias, given that of its output."""
     rule = call.rules[0]
     assert isinstance(rule, LinearRule)
     outputs, inputs = rule.operand.shape
@@ -70,7 +72,7 @@ def _from_output(call: Call, parameter: Tensor, gradient: Tensor) -> Tensor | Fa
 
 
 def _single_uses(loss: Tensor, tape: Tape, weights: Collection[Tensor]) -> dict[Tensor, Call]:
-    """The one call of each of `weights`, and of its bias, for whose sake a fused layer would form both gradients."""
+    """Finds the one call of each of `weights` and of its bias, for whose sake a fused layer would form both."""
     linear = [
         call for call in tape if isinstance(call.rules[0], LinearRule) and call.rules[0].operand in weights
     ]

@@ -1,4 +1,4 @@
-"""What the ranks of torch.distributed's default group send each other in a step."""
+"""Exchanges a step's tensors between the ranks of torch.distributed's default group."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +15,10 @@ Done = Callable[[Tensor], None]
 
 
 def merge_across_ranks(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Each entry is zero on all ranks but one. Adding bytes is then exact, and takes one message for all dtypes."""
+    """Combines tensors whose every entry is zero on all ranks but one.
+
+    Adding their bytes is then exact, and takes one message for all dtypes.
+    """
     message = torch.cat([tensor.flatten().view(torch.uint8) for tensor in tensors])
     dist.all_reduce(message)
     pieces = message.split([tensor.nbytes for tensor in tensors])
@@ -26,7 +29,7 @@ def merge_across_ranks(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _buckets(gradients: Mapping[Tensor, Tensor]) -> list[tuple[Tensor, set[Tensor]]]:
-    """Stretches of the flat buffers with their parameters, in about the order in which a backward pass ends them."""
+    """Cuts the flat buffers into buckets with their parameters, in about the order that a backward pass ends them."""
     buckets: list[tuple[Tensor, set[Tensor]]] = []
     for parameter, gradient in gradients.items():
         stretch, members = buckets[-1] if buckets else (gradient, set())
@@ -45,10 +48,10 @@ def _buckets(gradients: Mapping[Tensor, Tensor]) -> list[tuple[Tensor, set[Tenso
 
 
 @contextmanager
-def summing(gradients: Mapping[Tensor, Tensor]) -> Iterator[Done]:
-    """Sums `gradients` over the ranks, in place. A stretch travels as soon as it is done, while the block computes.
+def all_reducing(gradients: Mapping[Tensor, Tensor]) -> Iterator[Done]:
+    """Sums `gradients` over the ranks, in place. A bucket travels as soon as it is done, while the block computes.
 
-    All ranks send the stretches in one order, however their passes run.
+    All ranks send the buckets in one order, however their passes run.
     """
     waiting, sent = _buckets(gradients), []
     finished: set[Tensor] = set()

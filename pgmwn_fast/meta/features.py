@@ -1,4 +1,4 @@
-"""What PGMWN's weight nets know about each item (Eq. 2-6). All of it is detached from the model."""
+"""Describes each item to PGMWN's weight nets (Eq. 2-6). All of it is detached from the model."""
 
 from typing import NamedTuple
 
@@ -27,21 +27,16 @@ class ItemFeatures(NamedTuple):
     is_trusted: Tensor | None = None
     """[N] if set, the rows that are True get a weight of at least 1."""
 
-    def trusting(self, weights: Tensor) -> Tensor:
+    def floor_trusted(self, weights: Tensor) -> Tensor:
+        """Raises the weight of each trusted row to at least 1."""
         return weights if self.is_trusted is None else weights.where(~self.is_trusted | (weights > 1), 1)
-
-
-def label_margins(logits: Tensor, target: Tensor) -> Tensor:
-    """[N] the given label's logit less the best other one."""
-    given = logits.gather(1, target[:, None])
-    return given.squeeze(1) - logits.scatter(1, target[:, None], -torch.inf).amax(1)
 
 
 @torch.no_grad()
 def describe_items(
     items: Tensor, categories: Tensor, target: Tensor, class_counts: Tensor, distance: Tensor | None = None
 ) -> ItemFeatures:
-    """Features of `items` [N, D], given one embedding per category [C, D], such as a linear head's weight.
+    """Returns the features of `items` [N, D], given one embedding per category [C, D], such as a linear head's weight.
 
     `distance` defaults to Eq. 3: minus the cosine of an item and its category.
     """

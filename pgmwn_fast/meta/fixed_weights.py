@@ -27,13 +27,13 @@ class SuperLossWeights(nn.Module):
         self._regularization = regularization
 
     def forward(self, features: ItemFeatures) -> Weighting:
-        excess = (features.distance - self.mean_loss(features.distance.mean())) / self._regularization
-        weights = features.trusting(torch.exp(-_lambert_w((excess / 2).clamp_min(-1 / math.e))))
+        excess = (features.distance - self.mean_loss(features.distance)) / self._regularization
+        weights = features.floor_trusted(torch.exp(-_lambert_w((excess / 2).clamp_min(-1 / math.e))))
         return Weighting(weights, weights)
 
 
 def _lambert_w(x: Tensor) -> Tensor:
-    """The w >= -1 with w * exp(w) = x. Newton's method has a fixed number of steps, so that it can be captured."""
+    """Returns the w >= -1 with w * exp(w) = x. A fixed number of Newton steps suits a CUDA graph."""
     w = torch.where(x < 0, (2 * math.e * x + 2).clamp_min(0).sqrt() - 1, x.clamp_min(0).log1p())
     for _ in range(8):
         w = (w - (w - x * torch.exp(-w)) / (w + 1).clamp_min(1e-3)).clamp_min(-1)

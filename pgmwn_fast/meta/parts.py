@@ -1,4 +1,4 @@
-"""A batch in parts: across ranks, and as micro-batches within one. Results are those of the whole batch."""
+"""Runs a batch that is split over ranks and micro-batches, with the results of the whole batch."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -10,14 +10,16 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from pgmwn_fast.meta.exchange import Done, merge_across_ranks, summing
+from pgmwn_fast.meta.exchange import Done, all_reducing, merge_across_ranks
+from pgmwn_fast.meta.tape import FirstOrderTape, Tape, recording
+from pgmwn_fast.meta.tape.stacked import stacked_backward, stacks_layers
 
 Tree = TypeVar("Tree")
 Forward = Callable[[Any], tuple[Tensor, Any]]
-"""From a part's batch to its outputs [n, K], and to other tensors with a row per sample."""
+"""Takes a micro-batch to its outputs [n, K], and to other tensors with a row per sample."""
 
 
-class Part(NamedTuple):
+class MicroBatch(NamedTuple):
     batch: Any
     rows: slice
     """Its place in the whole batch. A rank with no rows runs a stand-in sample, which counts for nothing."""
@@ -25,22 +27,22 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class SplitBatch:
-    parts: Sequence[Part]
-    """This rank's."""
+    parts: Sequence[MicroBatch]
+    """This rank's micro-batches."""
     size: int = 0
-    """Of the whole batch, unless that is the only part."""
+    """The rows of the whole batch. It is not needed where the batch is whole."""
     spans_ranks: bool = False
 
     @classmethod
     def of(cls, batch: Any) -> "SplitBatch":
-        return batch if isinstance(batch, cls) else cls([Part(batch, slice(None))])
+        return batch if isinstance(batch, cls) else cls([MicroBatch(batch, slice(None))])
 
     @property
     def is_whole(self) -> bool:
         return len(self.parts) == 1 and not self.spans_ranks
 
     def joined(self, of_parts: Sequence[Tree]) -> Tree:
-        """From each part's tensors, alone or in tuples, those of the whole batch."""
+        """Joins each part's tensors, alone or in tuples, into those of the whole batch."""
         if self.is_whole:
             return of_parts[0]
         leaves, structure = pytree.tree_flatten(of_parts[0])
@@ -49,36 +51,42 @@ class SplitBatch:
         for part, values in zip(self.parts, map(pytree.tree_leaves, of_parts), strict=True):
             for whole, place in zip(wholes, places, strict=True):
                 whole[part.rows] = values[place]  # a stand-in broadcasts to no rows
-        for place, whole in zip(
-            places, merge_across_ranks(wholes) if self.spans_ranks else wholes, strict=True
-        ):
+        if self.spans_ranks:
+            wholes = merge_across_ranks(wholes)
+        for place, whole in zip(places, wholes, strict=True):
             leaves[place] = whole
         return pytree.tree_unflatten(leaves, structure)
 
-    def share(self, whole: Tensor, part: Part) -> Tensor:
-        """The part's rows of some coefficients."""
-        return rows if len(rows := whole[part.rows]) else torch.zeros_like(whole[:1])
+    def share(self, coefficients: Tensor, part: MicroBatch) -> Tensor:
+        """Returns the part's rows of the whole batch's `coefficients`, or zeros for a stand-in."""
+        rows = coefficients[part.rows]
+        return rows if len(rows) else torch.zeros_like(coefficients[:1])
 
-    def summing(self, gradients: Mapping[Tensor, Tensor]) -> AbstractContextManager[Done]:
-        return summing(gradients) if self.spans_ranks else nullcontext(lambda _: None)
+    def all_reducing(self, gradients: Mapping[Tensor, Tensor]) -> AbstractContextManager[Done]:
+        return all_reducing(gradients) if self.spans_ranks else nullcontext(lambda _: None)
 
 
-class Passes:
-    """The forward passes of one batch. One part's graph is kept, and those of several are made for each use."""
+class ForwardBackward:
+    """Takes the forward and backward passes of one batch.
+
+    A single micro-batch keeps its graph between the two. Several would not fit in memory, so each is run again.
+    """
 
     def __init__(
         self, batch: SplitBatch, device: torch.device, forward: Forward, again: Forward | None = None
     ) -> None:
-        """`again` is for a part that `forward` has seen, if it must not see one twice."""
+        """`again` is for a micro-batch that `forward` has seen, if it must not see one twice."""
         self.batch, self._forward, self._again = batch, forward, again or forward
+        self._device = device
         self._gpus = [device] if device.type == "cuda" else []
         self._random_states: dict[int, list[Tensor]] = {}
         self._kept: Tensor | None = None
+        self._tape: Tape = []
 
     def forward(self, index: int) -> tuple[Tensor, Any]:
-        """Every pass over a part has the same dropout."""
-        batch = self.batch.parts[index].batch
-        if (states := self._random_states.get(index)) is None:
+        """Runs one micro-batch, with the same dropout every time."""
+        batch, states = self.batch.parts[index].batch, self._random_states.get(index)
+        if states is None:
             if len(self.batch.parts) > 1:
                 self._random_states[index] = [
                     torch.get_rng_state(),
@@ -91,11 +99,19 @@ class Passes:
                 torch.cuda.set_rng_state(state, gpu)
             return self._again(batch)
 
+    def _forward_for_backward(self, index: int) -> tuple[Tensor, Any]:
+        """On a GPU, a whole batch takes its weight gradients from a tape, in far fewer launches than autograd's."""
+        if not (self.batch.is_whole and stacks_layers(self._device)):
+            return self.forward(index)
+        self._tape = FirstOrderTape()
+        with recording(self._tape):
+            return self.forward(index)
+
     def run(self) -> tuple[Tensor, Any]:
-        """What `forward` gives for the whole batch, detached."""
+        """Returns what `forward` gives for the whole batch, detached."""
         results = []
         for index in range(len(self.batch.parts)):
-            outputs, others = self.forward(index)
+            outputs, others = self._forward_for_backward(index)
             self._kept = outputs if len(self.batch.parts) == 1 else None
             results.append((outputs.detach(), others))
             del outputs  # and so its graph, before the next is made
@@ -119,22 +135,19 @@ class Passes:
             write({parameter: gradient})
             done(parameter)
 
-        with self.batch.summing(out) as done, ExitStack() as hooks:
+        with self.batch.all_reducing(out) as done, ExitStack() as hooks:
             for index, part in enumerate(parts):
-                outputs, self._kept = self.forward(index)[0] if self._kept is None else self._kept, None
-                if is_sent := self.batch.spans_ranks and part is parts[-1]:
+                outputs = self._forward_for_backward(index)[0] if self._kept is None else self._kept
+                tape, self._kept, self._tape = self._tape, None, []
+                is_sent = self.batch.spans_ranks and part is parts[-1]
+                if is_sent:
                     for parameter in out:
                         hooks.enter_context(parameter.register_hook(partial(write_and_send, parameter)))
                 seed = self.batch.share(coefficients, part).to(outputs.dtype).expand_as(outputs)
-                gradients = torch.autograd.grad(outputs, list(out), seed, allow_unused=True)
+                written, gradients = stacked_backward(outputs, seed, tape, out)
+                used.update(written)
                 if not is_sent:
-                    write(
-                        {
-                            p: gradient
-                            for p, gradient in zip(out, gradients, strict=True)
-                            if gradient is not None
-                        }
-                    )
+                    write(gradients)
                 del outputs, gradients
             for unused in out.keys() - used:  # a flat optimizer would still see the old values
                 out[unused].zero_()

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from pgmwn_fast.meta.batch_gradients import BatchGradients
-from pgmwn_fast.meta.direction import Direction, meta_direction, split_meta_direction
-from pgmwn_fast.meta.parts import Passes, SplitBatch
+from pgmwn_fast.meta.direction import Direction, flat_meta_direction, meta_direction
+from pgmwn_fast.meta.parts import ForwardBackward, SplitBatch
 from pgmwn_fast.meta.perturbation import WeightPerturbation
 from pgmwn_fast.meta.tape.recorders import StockRecorder, record_own_tape
 from pgmwn_fast.meta.tape.rules import Factored
+from pgmwn_fast.meta.tape.stacked import stacks_layers
 from pgmwn_fast.meta.weight_nets import LossWeightNet, RunningMean, Weighting
 
 LossFunction = Callable[[Any, Any], Any]
@@ -99,7 +100,7 @@ class Reweighter:
     def step(
         self, batch: Any, meta_batch: Any = None, *, perturbation: WeightPerturbation | None = None
     ) -> StepResult:
-        """One update of the model. With a `meta_batch`, the weight net is updated first.
+        """Updates the model once. With a `meta_batch`, the weight net is updated first.
 
         With a `perturbation`, the update takes its gradient from a second pass at perturbed model weights, and its
         sample weights from the first.
@@ -114,7 +115,7 @@ class Reweighter:
         return result
 
     def state_dict(self) -> dict[str, Any]:
-        """All that a checkpoint needs besides the model and its optimizer."""
+        """Returns all that a checkpoint needs besides the model and its optimizer."""
         return {name: part.state_dict() for name, part in self._stateful_parts().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -122,8 +123,10 @@ class Reweighter:
             part.load_state_dict(state[name])
 
     def _stateful_parts(self) -> dict[str, Any]:
-        names = "weight_net", "weight_optimizer", "scaler", "mean_square"
-        return {name: part for name in names if (part := getattr(self, name)) is not None}
+        parts = {
+            name: getattr(self, name) for name in ("weight_net", "weight_optimizer", "scaler", "mean_square")
+        }
+        return {name: part for name, part in parts.items() if part is not None}
 
     def _plain_step(self, batch: Any) -> StepResult:
         passes = self._passes(batch)
@@ -145,7 +148,7 @@ class Reweighter:
         with _replaced(moved, list(self.model.buffers())):
             self._backward(self._passes(batch, perturbation.loss_fn), coefficients, used)
 
-    def _backward(self, passes: Passes, coefficients: Tensor, parameters: Sequence[Tensor]) -> None:
+    def _backward(self, passes: ForwardBackward, coefficients: Tensor, parameters: Sequence[Tensor]) -> None:
         out = {parameter: self._gradient_of(parameter) for parameter in parameters}
         self._publish_gradients(passes.backward(self.scaler.scale(coefficients / len(coefficients)), out))
 
@@ -183,20 +186,22 @@ class Reweighter:
     def _direction(
         self, batch: SplitBatch, gradients: BatchGradients, parameters: Sequence[Tensor], seed: Tensor
     ) -> tuple[Tensor | None, Direction]:
+        has_own_tape = self._record is record_own_tape
+        passes = self._passes(batch, self._meta_loss_fn)
         if not batch.is_whole:
-            return None, split_meta_direction(self._passes(batch, self._meta_loss_fn), parameters, seed)
-        forward, has_own_tape = (
-            partial(self._meta_loss, batch.parts[0].batch),
-            self._record is record_own_tape,
-        )
+            return None, flat_meta_direction(passes, batch.size, parameters, seed)
+        if has_own_tape and stacks_layers(self._device):
+            losses, _ = passes.run()
+            return losses.mean(), flat_meta_direction(passes, len(losses), parameters, seed)
+        forward = partial(self._meta_loss, batch.parts[0].batch)
         return meta_direction(forward, parameters, gradients.factorable_weights(), seed, has_own_tape)
 
-    def _passes(self, batch: Any, loss_fn: LossFunction | None = None) -> Passes:
+    def _passes(self, batch: Any, loss_fn: LossFunction | None = None) -> ForwardBackward:
         first, again = (partial(self._losses, function) for function in (loss_fn, self._repeated_loss_fn))
-        return Passes(SplitBatch.of(batch), self._device, first, again)
+        return ForwardBackward(SplitBatch.of(batch), self._device, first, again)
 
     def _trained_groups(self) -> list[tuple[list[Tensor], Any]]:
-        """The model's parameters that the optimizer updates, itself or through a flat buffer, with their rates."""
+        """Returns the parameters that the optimizer updates, itself or through a flat buffer, with their rates."""
         groups = self.optimizer.param_groups
         owner = {tensor: index for index, group in enumerate(groups) for tensor in group["params"]}
         by_storage = {tensor.untyped_storage()._cdata: index for tensor, index in owner.items()}
@@ -246,13 +251,13 @@ class Reweighter:
         return self._gradients[parameter]
 
     def _publish_gradients(self, used: set[Tensor]) -> None:
-        """As after `backward`, a parameter that the batch did not use has no gradient, and so no decay."""
+        """Sets each `.grad`. As after `backward`, an unused parameter has none, and so no decay."""
         for parameter in self._parameters:
             parameter.grad = self._gradients[parameter] if parameter in used else None
 
     def _update_weight_net(self, weighting: Weighting, meta_gradient: Tensor) -> None:
         if self._meta_strength is not None:
-            size = self.mean_square(meta_gradient.square().mean()).sqrt()
+            size = self.mean_square(meta_gradient.square()).sqrt()
             size = size.clamp_min(torch.finfo(size.dtype).tiny) * len(meta_gradient)
             meta_gradient = meta_gradient / size * self._meta_strength
         objective = (weighting.coefficients * meta_gradient).sum()
@@ -262,7 +267,18 @@ class Reweighter:
         if self.weight_optimizer is None:
             raise ValueError("the weight net has nothing to learn: call step() without a meta batch")
         self.weight_optimizer.zero_grad(set_to_none=False)
-        self.scaler.scale(objective).backward(inputs=self._net_parameters)
+        # `backward` would add to each gradient in a launch of its own.
+        gradients = torch.autograd.grad(self.scaler.scale(objective), self._net_parameters, allow_unused=True)
+        targets, values = [], []
+        for parameter, gradient in zip(self._net_parameters, gradients, strict=True):
+            if gradient is None:
+                continue
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(gradient if gradient.is_sparse else parameter)
+            targets.append(parameter.grad)
+            values.append(gradient)
+        if targets:
+            torch._foreach_add_(targets, values)
         self.scaler.step(self.weight_optimizer)
 
 

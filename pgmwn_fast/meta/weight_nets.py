@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pgmwn_fast.meta.features import ItemFeatures
 from pgmwn_fast.ops import prior_order_loss
+from pgmwn_fast.ops._encoder.embeddings import unit_rows
+from pgmwn_fast.ops._weighting.weight_net import Average, item_logits, running_mean, standardize
+from pgmwn_fast.ops.dispatch import LAYERS, WEIGHTING, has_triton
 
 _PRIOR_SHARPNESS = 4.0
 
@@ -33,14 +35,16 @@ class RunningMean(nn.Module):
         self.register_buffer("total", torch.zeros(shape))
         self.register_buffer("mass", torch.zeros(shape))
 
-    @torch.no_grad()
-    def forward(self, value: Tensor) -> Tensor:
-        if self.training:
-            is_finite = value.isfinite()
-            rate = is_finite.to(self.total.dtype) * self._rate
-            self.total.lerp_(value.where(is_finite, 0).to(self.total.dtype), rate)
-            self.mass.lerp_(torch.ones_like(self.mass), rate)
-        return self.total / self.mass.clamp_min(self._rate)
+    def _average(self) -> Average:
+        return Average(self.total, self.mass, self._rate, update=self.training)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """Takes in the mean of `values`, and returns the average."""
+        return running_mean(self._average(), values, has_triton(WEIGHTING, values))
+
+    def standardize(self, keys: Tensor) -> Tensor:
+        """For the shape [2, K, 1]: takes in the moments of `keys` [K, N], and standardises them by the averages."""
+        return standardize(self._average(), keys, has_triton(WEIGHTING, keys))
 
 
 def xavier_linear(inputs: int, outputs: int) -> nn.Linear:
@@ -83,13 +87,9 @@ class _ItemWeigher(nn.Module):
         self.out = xavier_linear(hidden, 1)
 
     def forward(self, item: Tensor, category: Tensor, scalars: Tensor) -> Tensor:
-        frequency, distance, neighbour_distance = scalars.unsqueeze(2)  # [N, 1] each
-        parts = [
-            self.frequency(torch.cat([category, frequency], dim=1)),
-            self.neighbour(torch.cat([category, neighbour_distance], dim=1)),
-            self.item(torch.cat([category, item, distance], dim=1)),
-        ]
-        return self.out(self.mix(torch.cat(parts, dim=1).relu()).relu()).squeeze(1)
+        layers = self.frequency, self.neighbour, self.item, self.mix, self.out
+        parameters = [parameter for layer in layers for parameter in (layer.weight, layer.bias)]
+        return item_logits(item, category, scalars, parameters, has_triton(WEIGHTING, item))
 
 
 def _prior_keys(features: ItemFeatures) -> Tensor:
@@ -109,7 +109,7 @@ class PaperWeightNet(nn.Module):
 
     def forward(self, features: ItemFeatures) -> Weighting:
         keys = _prior_keys(features)
-        weights = features.trusting(self.weigher(features.item, features.category, keys).sigmoid())
+        weights = features.floor_trusted(self.weigher(features.item, features.category, keys).sigmoid())
         if not self._priors or not torch.is_grad_enabled():
             return Weighting(weights, weights)
         with_category = torch.cat([weights[:, None], features.category], dim=1)
@@ -150,17 +150,17 @@ class PriorWeightNet(nn.Module):
         self._priors, self._anchored, self._prior_coefficients = priors, anchored, prior_coefficients
 
     def _anchor(self, distance: Tensor) -> Tensor:
-        """The logit of the weight before the correction: about 3 at a margin of 0 on clean data, 1 on noisy."""
-        agreement = self.agreement((distance < 0).to(distance.dtype).mean())
+        """Returns the weight's logit before the correction: at a margin of 0, about 3 on clean data and 1 on noisy."""
+        agreement = self.agreement(distance < 0)
         return (0.5 + 2 * agreement.logit(eps=1e-3)).clamp(1, 3.5) - distance
 
     def forward(self, features: ItemFeatures) -> Weighting:
         keys = _prior_keys(features._replace(frequency=features.frequency.clamp_min(1).log()))
-        mean, mean_square = self.moments(torch.stack([keys, keys.square()]).mean(2, keepdim=True))
-        scalars = (keys - mean) * ((mean_square - mean.square()).clamp_min(0) + 1e-4).rsqrt()
-        learned = self.weigher(F.normalize(features.item), F.normalize(features.category), scalars)
+        fused = has_triton(LAYERS, keys)
+        item, category = unit_rows(features.item, fused), unit_rows(features.category, fused)
+        learned = self.weigher(item, category, self.moments.standardize(keys))
         logits = self._anchor(features.distance) + learned.tanh() if self._anchored else learned
-        weights = features.trusting(logits.sigmoid())
+        weights = features.floor_trusted(logits.sigmoid())
 
         coefficients = _with_mean_one(weights)
         if features.has_soft_label is not None:

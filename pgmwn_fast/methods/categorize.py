@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pgmwn_fast.data.packing import TokenBatch
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.meta import PaperWeightNet, PriorWeightNet, Reweighter, WeightPerturbation
 from pgmwn_fast.meta.fixed_weights import SuperLossWeights, UniformWeights
@@ -19,7 +18,7 @@ from pgmwn_fast.methods.recipes import Recipe
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import LinearHead, MlpHead
 from pgmwn_fast.training.averaging import SwaSchedule, WeightAverage
-from pgmwn_fast.training.job import Job, StepOptions
+from pgmwn_fast.training.job import Job, StepInputs, StepOptions
 from pgmwn_fast.training.optimizers import flat_optimizer, rate_share, set_rate
 from pgmwn_fast.training.ranks import ALONE, Ranks
 from pgmwn_fast.training.state import TrainingState
@@ -40,7 +39,7 @@ class Examples(NamedTuple):
 
 
 def meta_chances(targets: np.ndarray, margins: np.ndarray | None) -> np.ndarray:
-    """Each row's chance of being drawn for a meta batch.
+    """Returns each row's chance of being drawn for a meta batch.
 
     A category is drawn in proportion to the square root of its size. Given `margins`, only its better half is used.
     """
@@ -55,7 +54,7 @@ def meta_chances(targets: np.ndarray, margins: np.ndarray | None) -> np.ndarray:
 
 
 def _draw(cumulative_chances: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
-    """Unlike `Generator.choice`, this does not pass over all rows at every step."""
+    """Draws rows by their chances. Unlike `Generator.choice`, it does not pass over all rows at every step."""
     return np.searchsorted(cumulative_chances, generator.random(count) * cumulative_chances[-1], side="right")
 
 
@@ -77,7 +76,7 @@ def _model_optimizer(model: Classifier, recipe: Recipe) -> torch.optim.Optimizer
         ([words], recipe.word_rate),
         (list(model.head.parameters()), recipe.head_rate),
     ]
-    return flat_optimizer(recipe.optimizer, groups)
+    return flat_optimizer(recipe.optimizer, groups, model.precision)
 
 
 class CategorizeJob(Job):
@@ -98,10 +97,9 @@ class CategorizeJob(Job):
         self._examples, self._meta_examples = examples, trusted or examples
         self.recipe = recipe
         device, dtype = model.device, model.head.names.dtype
+        model.encoder.check_pooling()
         packer = model.packer(examples.tokens, self._meta_examples.tokens)
         super().__init__(len(examples.targets), options, device, packer, ranks)
-        if self.use_graphs:
-            self.line_counts = packer.line_counts(examples.tokens, self.batch_size)
         self._meta_pool = (-1, np.arange(0.0))
 
         class_counts = torch.from_numpy(np.bincount(examples.targets, minlength=len(names)))
@@ -109,14 +107,18 @@ class CategorizeJob(Job):
         if not keeps_names:
             model.encode_names(names)
         model.head.shift.copy_(-recipe.prior_shift * class_counts.log())
-        live_names = model.packer(names).in_lines().pack(names).to(device) if recipe.live_categories else None
+        live_names = None
+        if recipe.live_categories:
+            packed = model.packer(names).binned().pack(names)
+            live_names = packed._replace(max_seqlen=packed.grid.shape[2]).to(device)
         is_reviewed = None if examples.is_reviewed is None else torch.from_numpy(examples.is_reviewed)
         self.objective = Objective(recipe, model.head, class_counts, live_names, is_reviewed).to(
             device, dtype
         )
         weight_net = _weight_net(recipe, model.encoder.width).to(device, dtype)
         optimizers = [_model_optimizer(model, recipe)]
-        if net_parameters := list(weight_net.parameters()):
+        net_parameters = list(weight_net.parameters())
+        if net_parameters:
             optimizers.append(flat_optimizer("adam", [(net_parameters, recipe.weight_net_rate)]))
         self.reweighter = Reweighter(
             model,
@@ -160,9 +162,10 @@ class CategorizeJob(Job):
     def share_in_average(self, step: int, steps: int) -> float:
         return self._swa(steps).share_after(step) if self.recipe.swa else 1 - self.recipe.ema
 
-    def prepare(self, step: int, steps: int) -> list[Tensor]:
+    def prepare(self, step: int, steps: int) -> StepInputs:
         share = rate_share(step, steps, self.recipe.warmup_share)
-        if self.recipe.swa and step >= (swa := self._swa(steps)).start:
+        swa = self._swa(steps)
+        if self.recipe.swa and step >= swa.start:
             share = rate_share(swa.start, steps, self.recipe.warmup_share) * swa.rate_factor(step)
         for optimizer in self.state.optimizers:
             set_rate(optimizer, share)
@@ -175,27 +178,27 @@ class CategorizeJob(Job):
         if self.recipe.token_dropout:
             titles[0] = titles[0].thinned(self.recipe.token_dropout, self.random("tokens", step))
         targets_and_rows = np.array([[examples.targets[rows], rows] for examples, rows in drawn])
-        packed = self.pack(*(tokens.select(part) for tokens in titles for part in self.parts))
-        inputs = [torch.from_numpy(targets_and_rows), *(batch.grid for batch in packed)]
-        # The inputs' shapes choose the CUDA graph, so a step with AWP says so by one input more.
-        return [*inputs, torch.ones(1)] if self.recipe.awp and step >= _AWP_START * steps else inputs
+        grids = self.pack(*(tokens.select(part) for tokens in titles for part in self.parts))
+        perturbs_weights = self.recipe.awp > 0 and step >= _AWP_START * steps
+        return StepInputs([torch.from_numpy(targets_and_rows), *grids], perturbs_weights)
 
-    def batches(self, inputs: Sequence[Tensor]) -> list[SplitBatch]:
-        """The training batch, then the meta batch if the step has one."""
-        grids = iter(inputs[1:])
+    def batches(self, inputs: StepInputs) -> list[SplitBatch]:
+        """Returns the training batch, then the meta batch if the step has one."""
+        targets_and_rows, grids = inputs.tensors[0], iter(inputs.tensors[1:])
         return [
             self.split(
-                Batch(TokenBatch(next(grids), part.stop - part.start), target[part], rows[part], number)
+                Batch(self.token_batch(next(grids), part.stop - part.start), target[part], rows[part], number)
                 for number, part in enumerate(self.parts)
             )
-            for target, rows in inputs[0]
+            for target, rows in targets_and_rows
         ]
 
-    def step(self, inputs: Sequence[Tensor]) -> Tensor:
-        batches = self.batches(inputs)
-        perturbation = self._perturbation if len(inputs) > 1 + len(batches) * len(self.parts) else None
-        result = self.reweighter.step(*batches, perturbation=perturbation)
-        return (result.losses[:, 0] + 0 * result.weights).mean()  # a weight that is not finite shows here too
+    def step(self, inputs: StepInputs) -> Tensor:
+        perturbation = self._perturbation if inputs.perturbs_weights else None
+        result = self.reweighter.step(*self.batches(inputs), perturbation=perturbation)
+        return (
+            result.losses[:, 0].add(result.weights, alpha=0).mean()
+        )  # a weight that is not finite shows here too
 
 
 class RetrainJob(CategorizeJob):

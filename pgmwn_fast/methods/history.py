@@ -1,24 +1,27 @@
-"""What the model has thought of each training row so far."""
+"""Keeps what the model has thought of each training row so far."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pgmwn_fast.ops._weighting.history import History, blended_probabilities, margin_distances
+
 _KEPT_CATEGORIES = 4
 
 
 class RowHistory(nn.Module):
-    """A network learns right labels before it memorises wrong ones, so a row's past says more than its present."""
+    """Holds a `History` as buffers.
+
+    A network learns right labels before it memorises wrong ones, so a row's past says more than its present.
+    """
 
     visits: Tensor
     margin_sums: Tensor
     epoch_margins: Tensor
     """The mean margins as they were when this epoch began."""
     probabilities: Tensor
-    """[n, kept] of the row's likeliest categories, averaged with the factor 0.5 per visit."""
     categories: Tensor
     category_totals: Tensor
-    """[C, 2] the visits to each category's rows, and the sum of their margins."""
 
     def __init__(self, rows: int, categories: int) -> None:
         super().__init__()
@@ -30,8 +33,11 @@ class RowHistory(nn.Module):
         self.register_buffer("categories", torch.zeros(rows, kept, dtype=torch.long))
         self.register_buffer("category_totals", torch.zeros(categories, 2))
 
-    def mean_margins(self, rows: Tensor | slice = slice(None)) -> Tensor:
-        return self.margin_sums[rows] / self.visits[rows].clamp_min(1)
+    @property
+    def tensors(self) -> History:
+        return History(
+            self.visits, self.margin_sums, self.probabilities, self.categories, self.category_totals
+        )
 
     def restore(
         self,
@@ -51,41 +57,17 @@ class RowHistory(nn.Module):
         self.category_totals.index_add_(0, target.to(totals.device), totals)
 
     def start_epoch(self) -> None:
-        self.epoch_margins.copy_(self.mean_margins())
+        self.epoch_margins.copy_(self.margin_sums / self.visits.clamp_min(1))
 
     def distances(self, mean_margins: Tensor, target: Tensor) -> Tensor:
-        """Minus the margin, forgiven by as much as the category's rows fall short on average.
-
-        Otherwise every row of a category that is hard, or not yet learned, would look wrong and be relabelled.
-        """
-        visits, margin_sum = self.category_totals[target].unbind(1)
-        return (margin_sum / visits.clamp_min(1)).clamp_max(0) - mean_margins
+        return margin_distances(self.tensors, mean_margins, target)
 
     def likeliest_categories(self, targets: np.ndarray) -> np.ndarray:
-        """[n, kept]. A row that has not been visited has only its own."""
-        return np.where(
-            self.visits.cpu().numpy()[:, None] > 0, self.categories.cpu().numpy(), targets[:, None]
-        )
+        """Returns [n, kept]. A row that has not been visited has only its own."""
+        is_visited = self.visits.cpu().numpy()[:, None] > 0
+        return np.where(is_visited, self.categories.cpu().numpy(), targets[:, None])
 
     def blend(self, rows: Tensor, margins: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
-        """The margins [N] and probabilities [N, C] of one more visit, averaged with the past."""
-        visits = self.visits[rows]
-        past = torch.zeros_like(probabilities).scatter_add_(
-            1, self.categories[rows], self.probabilities[rows]
-        )
-        blended = probabilities.lerp(past, 0.5 * (visits[:, None] > 0).to(past.dtype))
-        return (self.margin_sums[rows] + margins) / (visits + 1), blended
-
-    def likeliest(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
-        """What is kept of `probabilities` [N, C]: the largest, and their categories."""
-        largest, categories = probabilities.topk(self.categories.shape[1])
-        return largest, categories
-
-    def remember(
-        self, rows: Tensor, target: Tensor, margins: Tensor, likeliest: tuple[Tensor, Tensor]
-    ) -> None:
-        """One more visit, with its own `margins` and its blended probabilities. No row comes twice in `rows`."""
-        self.probabilities[rows], self.categories[rows] = likeliest
-        self.margin_sums[rows] += margins
-        self.visits[rows] += 1
-        self.category_totals.index_add_(0, target, torch.stack([torch.ones_like(margins), margins], dim=1))
+        """Averages the margins [N] and probabilities [N, C] of one more visit with the past, and records nothing."""
+        mean_margins = (self.margin_sums[rows] + margins) / (self.visits[rows] + 1)
+        return mean_margins, blended_probabilities(self.tensors, rows, probabilities)

@@ -1,7 +1,5 @@
 """Stage 1 of PGMWN: unsupervised SimCSE (Eq. 1) on titles and category names."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -9,10 +7,10 @@ from torch import Tensor
 
 from pgmwn_fast.data.packing import TokenBatch
 from pgmwn_fast.data.tokens import Tokens
-from pgmwn_fast.meta.parts import Passes
+from pgmwn_fast.meta.parts import ForwardBackward
 from pgmwn_fast.meta.weight_nets import xavier_linear
 from pgmwn_fast.models.classifier import Classifier
-from pgmwn_fast.training.job import Job, StepOptions
+from pgmwn_fast.training.job import Job, StepInputs, StepOptions
 from pgmwn_fast.training.optimizers import flat_optimizer, rate_share, set_rate
 from pgmwn_fast.training.ranks import ALONE, Ranks
 from pgmwn_fast.training.state import TrainingState
@@ -33,35 +31,33 @@ class SimCSEJob(Job):
     name = "SimCSE"
 
     def __init__(self, model: Classifier, texts: Tokens, options: StepOptions, ranks: Ranks = ALONE) -> None:
+        model.encoder.check_pooling()
         packer = model.packer(texts)
         super().__init__(len(texts), options, model.device, packer, ranks)
-        if self.use_graphs:
-            self.line_counts = packer.line_counts(texts, 2 * self.batch_size)
         self._model, self._texts = model, texts
         model.encoder.dropout = _DROPOUT
         self._projection = xavier_linear(model.encoder.width, model.encoder.width).to(model.head.names)
         trained = [*model.encoder.parameters(), *self._projection.parameters()]
-        self._optimizer = flat_optimizer("adamw", [(trained, _RATE)])
+        self._optimizer = flat_optimizer("adamw", [(trained, _RATE)], model.precision)
         self._gradients: dict[Tensor, Tensor] = {p: p.grad for p in trained if p.grad is not None}
         scaler = torch.amp.GradScaler(model.device.type, enabled=model.precision == torch.float16)
         self.state = TrainingState([model, self._projection], [self._optimizer], scaler)
 
-    def prepare(self, step: int, steps: int) -> list[Tensor]:
+    def prepare(self, step: int, steps: int) -> StepInputs:
         set_rate(self._optimizer, rate_share(step, steps, warmup_share=0.0))
         rows = self.batch_rows(step)
-        return [
-            batch.grid
-            for batch in self.pack(*(self._texts.select(np.tile(rows[part], 2)) for part in self.parts))
-        ]
+        return StepInputs(self.pack(*(self._texts.select(np.tile(rows[part], 2)) for part in self.parts)))
 
     def _views(self, texts: TokenBatch) -> tuple[Tensor, None]:
-        """[n, 2 * D]: a text's two views side by side."""
+        """Returns [n, 2 * D]: a text's two views side by side."""
         return torch.cat(self._projection(self._model.embed(texts)).tanh().chunk(2), dim=1), None
 
-    def step(self, inputs: Sequence[Tensor]) -> Tensor:
+    def step(self, inputs: StepInputs) -> Tensor:
         """The loss is taken on the views of the whole batch, so the negatives span all ranks and micro-batches."""
         sizes = (2 * (part.stop - part.start) for part in self.parts)
-        passes = Passes(self.split(map(TokenBatch, inputs, sizes)), self.device, self._views)
+        passes = ForwardBackward(
+            self.split(map(self.token_batch, inputs.tensors, sizes)), self.device, self._views
+        )
         views = passes.run()[0].requires_grad_()
         loss = simcse_loss(*views.chunk(2, dim=1))
         (slopes,) = torch.autograd.grad(self.state.scaler.scale(loss), views)

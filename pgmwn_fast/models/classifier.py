@@ -44,7 +44,7 @@ class Classifier(nn.Module):
     def forward(
         self, titles: TokenBatch, live_names: TokenBatch | None = None, dropout_samples: int = 0
     ) -> Scores:
-        """With `live_names`, the category names are encoded in this pass, and are trained through.
+        """Scores `titles`. With `live_names`, the category names are encoded in this pass, and are trained through.
 
         With K `dropout_samples`, the head scores K differently thinned copies of the batch, one after another.
         """
@@ -74,6 +74,6 @@ class Classifier(nn.Module):
 
     @torch.no_grad()
     def infer(self, titles: Tokens) -> Iterator[tuple[slice, Scores]]:
-        """The scores of `titles`, a batch at a time and in order. Leaves the model in evaluation mode."""
+        """Yields the scores of `titles`, a batch at a time and in order. Leaves the model in evaluation mode."""
         for rows, batch in self._batches(titles):
             yield rows, self(batch)

@@ -1,4 +1,4 @@
-"""What every encoder offers, and the wrapper that gives it to any `transformers` model."""
+"""Defines what every encoder offers, and wraps any `transformers` model to offer it."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Literal
@@ -8,8 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from pgmwn_fast.data.packing import Layout, TokenBatch
+from pgmwn_fast.errors import UserError
 from pgmwn_fast.meta.tape import twice_differentiable
 from pgmwn_fast.meta.tape.rows import PackedRows
+from pgmwn_fast.ops._encoder.sums import mean_pool
+from pgmwn_fast.ops.dispatch import LAYERS, has_triton
 
 Pooling = Literal["mean", "first", "query"]
 """The mean of all tokens, the first token, or the mean of the tokens before a pair's product."""
@@ -25,28 +28,31 @@ class Encoder(nn.Module, ABC):
         self.dropout = 0.0
 
     def forward(self, batch: TokenBatch, mark_table: Tensor | None = None) -> Tensor:
-        """[N, D], in float32 or better. `mark_table` [MARKS, D] is added to the word embeddings of pairs."""
+        """Returns [N, D], in float32 or better. `mark_table` [MARKS, D] is added to the word embeddings of pairs."""
         _, positions, owner = batch.grid.flatten(1)
         rows = PackedRows(owner, batch.samples)
         states = self.token_states(batch, rows, mark_table)
-        states = states.to(torch.promote_types(states.dtype, torch.float32))
-        counted = positions >= 0 if self.pooling == "mean" else positions == 0
-        if self.pooling == "query":
-            counted = counted | (batch.marks.flatten() % 2 == 0)
-        counted = counted.to(states.dtype)
+        if self.pooling != "mean":
+            is_pooled = positions == 0
+            if self.pooling == "query":
+                is_pooled |= batch.marks.flatten() % 2 == 0
+            owner = owner.where(is_pooled, batch.samples)
         with torch.autocast(states.device.type, enabled=False):
-            return rows.collect(states * counted[:, None]) / rows.collect(counted[:, None])
+            return mean_pool(states, owner, batch.samples, has_triton(LAYERS, states))
+
+    def check_pooling(self) -> None:
+        """Refuses to train where the pooled tokens cannot see the product."""
 
     @abstractmethod
     def token_states(self, batch: TokenBatch, rows: PackedRows, mark_table: Tensor | None) -> Tensor:
-        """[lines * length, D]."""
+        """Returns the last layer's states, [bins * length, D]."""
 
     @abstractmethod
     def to_transformers(self) -> Any:
-        """The `transformers` model, holding the current weights."""
+        """Returns the `transformers` model, holding the current weights."""
 
     def layout(self, precision: torch.dtype | None) -> Layout:
-        """The one that it runs fastest on."""
+        """Returns the layout that it runs fastest on."""
         return "padded"
 
     def accept_all_tokens(self) -> None:
@@ -54,14 +60,14 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def word_table(self) -> Tensor:
-        """The parameter that holds the token embeddings."""
+        """Returns the parameter that holds the token embeddings."""
 
     def train_only_tokens(self, token_ids: np.ndarray) -> None:
-        """A promise that only these tokens will be seen, which an encoder may use to skip the others' rows."""
+        """Promises that only these tokens will be seen, which an encoder may use to skip the others' rows."""
 
 
 def last_states(model: Any, **inputs: Tensor) -> Tensor:
-    """[N, length, D] from a `transformers` model."""
+    """Returns the states [N, length, D] of a `transformers` model."""
     return (model.get_encoder() if model.config.is_encoder_decoder else model)(**inputs).last_hidden_state
 
 
@@ -85,6 +91,21 @@ class GeneralEncoder(Encoder):
         self.model.train(self.training and self.dropout > 0)
         with twice_differentiable():
             return last_states(self.model, **inputs).flatten(0, 1)
+
+    @torch.no_grad()
+    def check_pooling(self) -> None:
+        if self.pooling == "mean":
+            return
+        # No setting marks every causal model, so try whether the first token notices the last.
+        ids = torch.tensor([[5, 6, 7], [5, 6, 8]], device=self.word_table().device)
+        first, other = last_states(self.model.eval(), input_ids=ids, attention_mask=torch.ones_like(ids))[
+            :, 0
+        ]
+        if (first - other).norm() <= 1e-6 * first.norm():
+            raise UserError(
+                "this encoder reads from left to right, so the tokens that --recipe paper and --task relevance "
+                "pool never see the product: choose an --encoder that reads both ways, such as a BERT"
+            )
 
     def to_transformers(self) -> Any:
         return self.model

@@ -11,6 +11,8 @@ from pgmwn_fast.data.tokens import MARKS
 from pgmwn_fast.meta import tape
 from pgmwn_fast.meta.tape.rows import RegularRows
 from pgmwn_fast.meta.weight_nets import xavier_linear
+from pgmwn_fast.ops._encoder.embeddings import unit_rows
+from pgmwn_fast.ops.dispatch import LAYERS, has_triton
 
 _BY_CATEGORY = {"names", "shift", "offsets", "last.weight", "last.bias"}
 
@@ -43,7 +45,7 @@ class Head(nn.Module, ABC):
         self.register_parameter("mark_table", None)
 
     def with_categories(self, places: Tensor) -> Self:
-        """A copy whose category i is this one's `places[i]`, or untrained if that is past the last."""
+        """Returns a copy whose category i is this one's `places[i]`, or untrained if that is past the last."""
         head = type(self)(len(places), self.names.shape[1]).to(self.names)
         state, untrained, is_known = self.state_dict(), head.state_dict(), places < len(self.names)
         for name in state.keys() & _BY_CATEGORY:
@@ -73,27 +75,31 @@ class CosineHead(Head):
         return super().train(mode)
 
     def _table(self, names: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows and their inverse lengths. With thousands of categories, they take longer than encoding a title."""
+        """Returns the rows and their inverse lengths."""
+        table = self.offsets.addcmul(names, _inverse_lengths(names)[:, None])
+        return table, _inverse_lengths(table)
 
-        def made() -> tuple[Tensor, Tensor]:
-            table = self.offsets.addcmul(names, _inverse_lengths(names)[:, None])
-            return table, _inverse_lengths(table)
-
-        if (
-            self.training
-            or torch.is_grad_enabled()
-            or torch.compiler.is_compiling()
-            or names is not self.names
-        ):
-            return made()
-        key, kept = [(part._version, part.data_ptr()) for part in (names, self.offsets)], self._kept_table
+    def _cached_table(self) -> tuple[Tensor, Tensor]:
+        """With thousands of categories, making the table takes longer than encoding a title."""
+        key = [(part._version, part.data_ptr()) for part in (self.names, self.offsets)]
+        kept = self._kept_table
         if kept is None or kept[0] != key:
-            kept = self._kept_table = key, made()
+            kept = self._kept_table = key, self._table(self.names)
         return kept[1]
 
     def forward(self, items: Tensor, names: Tensor, rows: RegularRows | None) -> Scores:
+        is_inference = not (self.training or torch.is_grad_enabled() or torch.compiler.is_compiling())
+        if not is_inference and has_triton(LAYERS, items):
+            table = self.offsets + unit_rows(names, fused=True)
+            return Scores(
+                tape.linear(unit_rows(items, fused=True), unit_rows(table, fused=True), None, rows),
+                items,
+                table,
+            )
         # Scaling the scores, and not the table, spares the backward pass most of its [C, D] temporaries.
-        table, inverse_lengths = self._table(names)
+        table, inverse_lengths = (
+            self._cached_table() if is_inference and names is self.names else self._table(names)
+        )
         products = tape.linear(F.normalize(items), table, None, rows)
         return Scores(tape.scaled(products, inverse_lengths, rows), items, table)
 
@@ -144,7 +150,7 @@ class LinearHead(Head):
 
 
 class PairHead(LinearHead):
-    """It also tells the encoder which tokens the query and the product share, which takes many pairs to learn."""
+    """Also tells the encoder which tokens the query and the product share, which would take many pairs to learn."""
 
     def __init__(self, categories: int, width: int) -> None:
         super().__init__(categories, width)

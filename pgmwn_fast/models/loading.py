@@ -39,7 +39,7 @@ def wrap_encoder(model: Any, pooling: Pooling) -> Encoder:
 
 
 def load_encoder(name: str, pooling: Pooling) -> tuple[Encoder, Any]:
-    """The encoder and its tokenizer. A downloaded one opens with no network, and no code from it is run."""
+    """Returns the encoder and its tokenizer. A downloaded one opens with no network, and no code from it is run."""
     try:
         model, tokenizer = _open(name, download=False)
     except UserError:
@@ -56,7 +56,7 @@ def _first_line(error: Exception) -> str:
 
 
 def _require_on_hub(name: str) -> None:
-    """One request, where transformers would retry each of its files for half a minute."""
+    """Asks the hub once, where transformers would retry each of its files for half a minute."""
     try:
         huggingface_hub.get_hf_file_metadata(
             huggingface_hub.hf_hub_url(name, "config.json"), timeout=_HUB_SECONDS
@@ -79,7 +79,8 @@ def _open(name: str, download: bool) -> tuple[Any, Any]:
     except Exception as error:  # the hub, JSON, safetensors and tokenizers each raise their own
         raise UserError(f"cannot load the encoder {name!r}: {_first_line(error)}") from error
     # transformers fills both gaps silently, with random weights and with an empty vocabulary.
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+    missing = sorted(key for key in report["missing_keys"] if "pooler" not in key)
+    if missing:
         raise UserError(f"the encoder {name!r} lacks {len(missing)} of its weights, such as {missing[0]}")
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
         raise UserError(f"the encoder {name!r} has no tokenizer files")

@@ -1,8 +1,9 @@
-"""BERT and its relatives on packed lines, recording their own tape."""
+"""Runs BERT and its relatives on packed sequences, recording their own tape."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -10,13 +11,12 @@ from torch import Tensor, nn
 from transformers.activations import GELUActivation
 
 from pgmwn_fast.data.packing import Layout, TokenBatch
-from pgmwn_fast.meta import tape
 from pgmwn_fast.meta.tape.rows import PackedRows
 from pgmwn_fast.models.encoder import Encoder, Pooling
 from pgmwn_fast.models.packed_pass import PackedPass, forget_prepared
-from pgmwn_fast.ops._encoder.dropout import draw_noise, dropped
 from pgmwn_fast.ops._encoder.layers import gelu
-from pgmwn_fast.ops.dispatch import has_layer_kernels
+from pgmwn_fast.ops.dispatch import LAYERS, has_layer_kernels, has_triton
+from pgmwn_fast.ops.verify import verify_layers_once
 
 
 @dataclass(frozen=True)
@@ -72,20 +72,29 @@ class _Layer(nn.Module):
             weight.grad_dtype = None  # a bfloat16 gradient is converted once, on its way into the flat buffer
 
     def write_back(self) -> None:
-        """The other parts are shared with the source model, so only these three need it."""
+        """Points the source model's query, key and value at ours. The other parts are shared with it anyway."""
         weights, biases = self.qkv_weight.detach().chunk(3), self.qkv_bias.detach().chunk(3)
         for layer, weight, bias in zip(self._projections, weights, biases, strict=True):
             layer.weight.data, layer.bias.data = weight, bias
 
+    def linear_parameters(self) -> list[Tensor]:
+        others = [
+            parameter
+            for layer in (self.mix, self.widen, self.narrow)
+            for parameter in (layer.weight, layer.bias)
+        ]
+        return [self.qkv_weight, self.qkv_bias, *others]
+
     def forward(self, states: Tensor, run: PackedPass) -> Tensor:
-        attended = run.attention(run.linear(states, self.qkv_weight, self.qkv_bias), self._heads)
-        mixed = run.linear(attended, self.mix.weight, self.mix.bias)
-        states = run.add_norm(mixed, states, self.mix_norm, self._drops_mix)
-        widened = run.linear(states, self.widen.weight, self.widen.bias)
-        widened = (
-            gelu(widened, run.fused) if type(self.activation) is GELUActivation else self.activation(widened)
-        )
-        return run.add_norm(run.linear(widened, self.narrow.weight, self.narrow.bias), states, self.out_norm)
+        qkv, residual = run.linear(states, self.qkv_weight, self.qkv_bias)
+        mixed, _ = run.linear(run.attention(qkv, self._heads), self.mix.weight, self.mix.bias)
+        states = run.add_norm(mixed, residual, self.mix_norm, self._drops_mix)
+
+        widened, residual = run.linear(states, self.widen.weight, self.widen.bias)
+        is_gelu = type(self.activation) is GELUActivation
+        activated = gelu(widened, run.fused) if is_gelu else self.activation(widened)
+        narrowed, _ = run.linear(activated, self.narrow.weight, self.narrow.bias)
+        return run.add_norm(narrowed, residual, self.out_norm)
 
 
 class PackedEncoder(Encoder):
@@ -107,7 +116,10 @@ class PackedEncoder(Encoder):
         self.register_buffer("token_ids", None)
 
     def layout(self, precision: torch.dtype | None) -> Layout:
-        return "flat" if precision != torch.float16 and has_layer_kernels(self.positions) else "lines"
+        like_states = self.positions.new_empty(0, dtype=precision)
+        if has_triton(LAYERS, like_states):
+            verify_layers_once(like_states.device, like_states.dtype)
+        return "varlen" if has_layer_kernels(like_states) else "binned"
 
     def word_table(self) -> Tensor:
         return self.words
@@ -126,24 +138,30 @@ class PackedEncoder(Encoder):
         ids, marks, positions = batch.ids.flatten(), batch.marks.flatten(), batch.grid[1].flatten()
         if self.token_ids is not None:
             ids = torch.searchsorted(self.token_ids, ids)
-        states = tape.embedding(ids, self.words, rows)
-        states = states + tape.embedding(positions + self._first_position, self.positions, rows)
+        lookups = {
+            self.words: ids,
+            self.positions: positions + self._first_position if self._first_position else positions,
+        }
         if self.segments is not None:
-            states = states + tape.embedding(marks % min(len(self.segments), 2), self.segments, rows)
+            lookups[self.segments] = marks % min(len(self.segments), 2)
         if mark_table is not None:
-            states = states + tape.embedding(marks, mark_table, rows)
-        dropout = self.dropout if self.training else 0.0
-        device = states.device
-        dtype = (
-            torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else states.dtype
-        )
-        with torch.autocast(device.type, enabled=False):
-            states = tape.layer_norm(states, self.norm, rows).to(dtype)
-            states = dropped(states, draw_noise(states.shape, dropout, device))
-            run = PackedPass(states, batch.grid[1], rows, dropout, self.training)
+            lookups[mark_table] = marks
+
+        device_type, dtype = ids.device.type, self.words.dtype
+        if torch.is_autocast_enabled(device_type):
+            dtype = torch.get_autocast_dtype(device_type)
+        with torch.autocast(device_type, enabled=False):
+            run = PackedPass(batch, rows, dtype, self.dropout if self.training else 0.0, self.training)
+            run.cast_ahead(
+                parameter for layer in self._typed_layers() for parameter in layer.linear_parameters()
+            )
+            states = run.embed(list(lookups), list(lookups.values()), self.norm)
             for layer in self.layers:
                 states = layer(states, run)
         return states
+
+    def _typed_layers(self) -> Iterable[_Layer]:
+        return cast(Iterable[_Layer], self.layers)
 
     def train(self, mode: bool = True) -> Self:
         if mode:
@@ -153,8 +171,7 @@ class PackedEncoder(Encoder):
     @torch.no_grad()
     def to_transformers(self) -> Any:
         (model,) = self._source
-        for layer in self.layers:
-            assert isinstance(layer, _Layer)
+        for layer in self._typed_layers():
             layer.write_back()
         if self.token_ids is not None:
             table = model.embeddings.word_embeddings.weight

@@ -1,23 +1,29 @@
-"""One pass of the packed encoder: its layers, each of which records itself on the tape."""
+"""Runs the layers of one pass of the packed encoder, each of which records itself on the tape."""
+
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from pgmwn_fast.data.packing import TokenBatch
 from pgmwn_fast.meta import tape
 from pgmwn_fast.meta.tape.rows import PackedRows
+from pgmwn_fast.meta.tape.rules import LookupRule
 from pgmwn_fast.ops._encoder import layers
-from pgmwn_fast.ops._encoder.attention import TitleAttention
-from pgmwn_fast.ops._encoder.dropout import draw_noise
+from pgmwn_fast.ops._encoder.attention import PackedAttention
+from pgmwn_fast.ops._encoder.dropout import draw_noise, dropped
+from pgmwn_fast.ops._encoder.embeddings import embedding_sum
+from pgmwn_fast.ops._encoder.low_precision import low_precision
 from pgmwn_fast.ops._encoder.products import few_rows_product, has_few_rows, in_panels, prepared, product
-from pgmwn_fast.ops.dispatch import has_layer_kernels
+from pgmwn_fast.ops.dispatch import LAYERS, has_layer_kernels, has_triton
 
 # Outside the modules, which could not be copied or pickled with oneDNN's tensors in them.
 _prepared_weights = WeakIdKeyDictionary()
 
 
 def forget_prepared(module: nn.Module) -> None:
-    """For weights that change through a flat buffer, which their own version counters do not see."""
+    """Drops the prepared copies of weights that will change through a flat buffer, unseen by their version counters."""
     for parameter in module.parameters():
         _prepared_weights.pop(parameter, None)
 
@@ -26,32 +32,59 @@ def _prepared_once(weight: Tensor, dtype: torch.dtype, for_few_rows: bool) -> Te
     key, entry = (weight._version, weight.data_ptr(), dtype), _prepared_weights.get(weight)
     if entry is None or entry[0] != key:
         entry = _prepared_weights[weight] = key, {}
-    if for_few_rows not in (layouts := entry[1]):
+    layouts = entry[1]
+    if for_few_rows not in layouts:
         layouts[for_few_rows] = in_panels(weight) if for_few_rows else prepared(weight, dtype)
     return layouts[for_few_rows]
 
 
 class PackedPass:
     def __init__(
-        self, states: Tensor, positions: Tensor, rows: PackedRows, dropout: float, training: bool
+        self, batch: TokenBatch, rows: PackedRows, dtype: torch.dtype, dropout: float, training: bool
     ) -> None:
-        self._rows, self._dropout = rows, dropout
+        """`dtype` is that of the activations."""
+        self._rows, self._dtype, self._dropout = rows, dtype, dropout
+        like_states = batch.grid.new_empty(len(rows.owner), 0, dtype=dtype)
         # sdpa_kernel(MATH), torch's way to ask for a pass with a second derivative, switches our kernels off too.
-        self.fused = has_layer_kernels(states) and torch.backends.cuda.flash_sdp_enabled()
+        self.fused = has_layer_kernels(like_states) and torch.backends.cuda.flash_sdp_enabled()
+        self._has_triton = self.fused and has_triton(LAYERS, like_states)
         self._is_inference = not training and not torch.is_grad_enabled()
-        self._has_few_rows = self._is_inference and self.fused and has_few_rows(states)
-        self.attention = TitleAttention(positions, states.dtype, dropout, self.fused)
+        self._has_few_rows = self._is_inference and self.fused and has_few_rows(like_states)
+        self._copies: dict[Tensor, Tensor] = {}
+        self.attention = PackedAttention(batch.grid[1], dtype, dropout, self.fused, batch.max_seqlen)
 
-    def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def cast_ahead(self, linear_parameters: Iterable[Tensor]) -> None:
+        """On a GPU, gets all linear layers' parameters in the activations' dtype at once."""
+        if self._has_triton and not self._is_inference:
+            parameters = list(linear_parameters)
+            self._copies = dict(zip(parameters, low_precision(parameters, self._dtype), strict=True))
+
+    def embed(self, tables: Sequence[Tensor], indices: Sequence[Tensor], norm: nn.LayerNorm) -> Tensor:
+        """Adds up the look-ups, and applies `norm` and dropout."""
+        states = embedding_sum(
+            tables, indices, self._dtype if self._has_triton else tables[0].dtype, self._has_triton
+        )
+        states = tape.record(states, [], list(map(LookupRule, tables, indices)), self._rows)
+        if self._has_triton:
+            states = self.add_norm(states, None, norm, drops=False)
+        else:
+            states = tape.layer_norm(states, norm, self._rows).to(self._dtype)
+        return dropped(states, draw_noise(states.shape, self._dropout, states.device))
+
+    def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the outputs, and the inputs for a residual connection around this layer to use."""
         if self._is_inference:
             multiply = few_rows_product if self._has_few_rows else product
-            return multiply(inputs, _prepared_once(weight, inputs.dtype, self._has_few_rows), bias)
-        outputs = layers.linear(inputs, weight, bias, self.fused)
-        return tape.record(
-            outputs, tape.nodes_of(inputs), tape.linear_rules(inputs, weight, bias), self._rows
-        )
+            bias = _prepared_once(bias, inputs.dtype, False) if self._has_triton else bias
+            return multiply(inputs, _prepared_once(weight, inputs.dtype, self._has_few_rows), bias), inputs
+        copies = (self._copies[weight], self._copies[bias]) if self._copies else None
+        outputs, residual = layers.linear(inputs, weight, bias, self.fused, copies)
+        rules = tape.linear_rules(inputs, weight, bias)
+        return tape.record(outputs, tape.nodes_of(inputs), rules, self._rows), residual
 
-    def add_norm(self, branch: Tensor, residual: Tensor, norm: nn.LayerNorm, drops: bool = True) -> Tensor:
+    def add_norm(
+        self, branch: Tensor, residual: Tensor | None, norm: nn.LayerNorm, drops: bool = True
+    ) -> Tensor:
         noise = draw_noise(branch.shape, self._dropout * drops, branch.device)
         outputs, normalized = layers.add_norm(
             branch, residual, noise, norm.weight, norm.bias, norm.eps, self.fused

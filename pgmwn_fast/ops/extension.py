@@ -5,6 +5,8 @@ any compiled module that an install had put inside that package.
 """
 
 import importlib
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -24,7 +26,7 @@ def _load(name: str) -> Any:
 
 
 def runnable_cpu_builds() -> dict[str, Any]:
-    """The C++ builds that this processor can run, by instruction set, widest first."""
+    """Returns the C++ builds that this processor can run, by instruction set, widest first."""
     widest = torch.backends.cpu.get_cpu_capability().lower()
     first = _VECTOR_SETS.index(widest) if widest in _VECTOR_SETS else -1
     builds = {name: _load(f"_cpu_{name}") for name in _VECTOR_SETS[first:]}
@@ -43,6 +45,12 @@ cpu: Any = next(iter(runnable_cpu_builds().values()), None)
 cuda: Any = _load_cuda()
 
 
+@cache
+def triton_kernels(name: str) -> ModuleType:
+    """Imports a module of Triton kernels on its first use, since Triton is optional and slow to import."""
+    return importlib.import_module(f"pgmwn_kernels.{name}")
+
+
 def address(tensor: torch.Tensor | None) -> int:
-    """The pointer that the compiled modules take for an optional tensor."""
+    """Returns the pointer that the compiled modules take for an optional tensor."""
     return 0 if tensor is None else tensor.data_ptr()

@@ -6,6 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
+from pgmwn_fast.ops import dispatch
 from pgmwn_fast.ops.dispatch import kernels_can_read
 
 Arguments = ParamSpec("Arguments")
@@ -35,7 +36,7 @@ def traceable(
         op = getattr(torch.ops.pgmwn, name).default
 
         def call(*arguments: Any) -> Any:
-            if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+            if dispatch.is_traced():
                 return op(*arguments)
             return on_its_device(*arguments)
 
@@ -45,14 +46,14 @@ def traceable(
 
 
 def backward_needs_reference(upstream: Tensor) -> bool:
-    """True under `create_graph=True`, and for batched or dual upstream gradients."""
+    """Returns True under `create_graph=True`, and for batched or dual upstream gradients."""
     return not torch.compiler.is_compiling() and (torch.is_grad_enabled() or not kernels_can_read(upstream))
 
 
 def reference_gradients(
     function: Callable[..., Any], inputs: Sequence[Tensor | None], *upstreams: Tensor | None
 ) -> list[Tensor | None]:
-    """A backward pass through `function(*inputs)`, itself differentiable if grad mode is on.
+    """Takes a backward pass through `function(*inputs)`, itself differentiable if grad mode is on.
 
     There is one upstream gradient for each of the function's outputs, None where that is unused.
     """
@@ -74,3 +75,29 @@ def reference_gradients(
             torch.autograd.grad(roots, wanted, seeds, create_graph=create_graph, allow_unused=True)
         )
     return [next(gradients) if alias is not None and alias.requires_grad else None for alias in aliases]
+
+
+def differentiable(kernel: Callable[..., Any], reference: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """Computes `reference(*inputs)` by `kernel`. Derivatives beyond the first come from the reference.
+
+    `kernel(*inputs)` returns the value, and a function that takes the value's gradient to those of the inputs.
+    """
+    return _KernelWithReference.apply(kernel, reference, *inputs)
+
+
+class _KernelWithReference(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, kernel: Callable[..., Any], reference: Callable[..., Tensor], *inputs: Tensor
+    ) -> Tensor:
+        value, ctx.kernel_backward = kernel(*inputs)
+        ctx.reference = reference
+        ctx.save_for_backward(*inputs)
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = ctx.saved_tensors  # raises if one has changed since
+        if backward_needs_reference(upstream):
+            return None, None, *reference_gradients(ctx.reference, inputs, upstream)
+        return None, None, *ctx.kernel_backward(upstream)

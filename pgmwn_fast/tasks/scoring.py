@@ -9,9 +9,9 @@ import torch
 
 from pgmwn_fast.data.catalogue import Catalogue, category_indices
 from pgmwn_fast.data.token_cache import cached_tokens
-from pgmwn_fast.meta.features import label_margins
 from pgmwn_fast.methods.categorize import CategorizeJob, Examples
 from pgmwn_fast.models.saved import TrainedModel
+from pgmwn_fast.ops._weighting.history import label_margins
 from pgmwn_fast.report.audit import Audit
 from pgmwn_fast.report.metrics import Predictions, classification_metrics
 from pgmwn_fast.report.ranking import relevance_metrics

@@ -25,22 +25,24 @@ class SwaSchedule:
         return int(self.steps * _SWA_START)
 
     def rate_factor(self, step: int) -> float:
-        """From `start` on: the factor on the rate that was reached there."""
+        """Returns the factor, from `start` on, on the rate that was reached there."""
         if not self.is_cyclical:
             return 1.0
         return 1 - (1 - _LOWEST_CYCLE_SHARE) * ((step - self.start) % self.cycle) / max(self.cycle - 1, 1)
 
     def share_after(self, step: int) -> float:
-        """Of the current weights in the average: 1 / (models so far + 1) as a cycle ends, and otherwise 0.
+        """Returns the current weights' share in the average: 1 / (models so far + 1) as a cycle ends, else 0.
 
         Until the first cycle ends, the average simply follows the weights.
         """
         cycles, rest = divmod(step + 1 - self.start, self.cycle)
-        return 1.0 if cycles < 1 else 0.0 if rest else 1 / cycles
+        if cycles < 1:
+            return 1.0
+        return 0.0 if rest else 1 / cycles
 
 
 class WeightAverage(nn.Module):
-    """Of an optimizer's flat buffers, in their own dtype. It is updated between steps, so outside any CUDA graph."""
+    """Averages an optimizer's flat buffers, in their own dtype. It is updated between steps, outside any CUDA graph."""
 
     def __init__(self, optimizer: Optimizer) -> None:
         super().__init__()
@@ -63,12 +65,15 @@ class WeightAverage(nn.Module):
 
 
 def mixed_state(states: Sequence[Mapping[str, Tensor]], weights: Sequence[float]) -> dict[str, Tensor]:
-    """The weighted mean of state dicts. Whole numbers, such as token ids, come from the first."""
+    """Returns the weighted mean of state dicts. Whole numbers, such as token ids, come from the first.
+
+    After a resume, some lie on the host and others on the device.
+    """
     mean, total = dict(states[0]), weights[0]
     for state, weight in zip(states[1:], weights[1:], strict=False):
         total += weight
         mean |= {
-            name: mean[name].lerp(value, weight / total)
+            name: mean[name].lerp(value.to(mean[name].device), weight / total)
             for name, value in state.items()
             if value.is_floating_point()
         }

@@ -55,11 +55,12 @@ class Checkpoints:
         self._saving_took = self._saved_at - started
 
     def load(self, stage: str) -> Any:
-        """What was last saved for `stage`, or None."""
+        """Returns what was last saved for `stage`, or None."""
         return self._ranks.from_first(lambda: self._read(stage))
 
     def _read(self, stage: str) -> Any:
-        if not (path := self._path(stage)).exists():
+        path = self._path(stage)
+        if not path.exists():
             return None
         try:
             with safetensors.safe_open(path, "pt") as file:
@@ -74,7 +75,7 @@ class Checkpoints:
 
 
 def _encode(value: Any, tensors: dict[str, np.ndarray]) -> Any:
-    """JSON in which each container names its type, and each tensor its key in `tensors`."""
+    """Returns JSON in which each container names its type, and each tensor its key in `tensors`."""
     if isinstance(value, Tensor):
         key = str(len(tensors))
         # As tensors, safetensors would want a copy of each view of a flat buffer.

@@ -17,7 +17,7 @@ _NO_MEMORY = re.compile(
 
 
 def keep_freed_memory() -> None:
-    """By default glibc hands a step's temporaries back to the system, and the next step faults them in again."""
+    """Stops glibc from handing a step's temporaries back to the system, for the next step to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 1 << 27)
@@ -25,14 +25,14 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """Between phases. The next one's large arrays get new pages, and would not reuse those that are kept."""
+    """Hands kept memory back between phases. The next one's large arrays get new pages, and would not reuse it."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager
 def naming_lack_of_memory(rows: int) -> Iterator[None]:
-    """Around a step that runs `rows` rows at once."""
+    """Turns a failed allocation, in a step that runs `rows` rows at once, into advice."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -46,23 +46,28 @@ def naming_lack_of_memory(rows: int) -> Iterator[None]:
 
 
 def choose_device(name: str | None) -> torch.device:
-    if name == "cuda" and not torch.cuda.is_available():
-        raise UserError("--device cuda was given, but torch finds no CUDA device")
-    return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    """Returns the device that `name` stands for: cpu, cuda or cuda:N. None takes a GPU if there is one."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cpu":
+        return torch.device(name)
+    match = re.fullmatch(r"cuda(?::([0-9]+))?", name)
+    if match is None:
+        raise UserError(f"--device must be cpu, cuda or cuda:N for one of several GPUs, not {name!r}")
+    if not torch.cuda.is_available():
+        raise UserError(f"--device {name} was given, but torch finds no CUDA device")
+    index, count = int(match[1] or torch.cuda.current_device()), torch.cuda.device_count()
+    if index >= count:
+        raise UserError(f"--device {name} was given, but the last GPU here is cuda:{count - 1}")
+    return torch.device("cuda", index)
 
 
 def mixed_precision(device: torch.device) -> torch.dtype | None:
-    """The dtype of products under --amp. None on a CPU that only emulates bfloat16, several times slower."""
+    """Returns the dtype of products under --amp, or None on a CPU that only emulates bfloat16, and slowly."""
     if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        with torch.cuda.device(device):
+            return (
+                torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+            )
     has_instructions = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
     # ONEDNN_MAX_CPU_ISA can forbid them.
     return torch.bfloat16 if has_instructions and torch.ops.mkldnn._is_mkldnn_bf16_supported() else None
-
-
-def seed_generator(device: torch.device, seed: int) -> None:
-    """A CUDA graph copies its generator's seed and offset to the device at each replay."""
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
-    else:
-        torch.default_generator.manual_seed(seed)

@@ -9,8 +9,9 @@ import torch
 from tqdm import tqdm
 
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.ops._encoder.dropout import seed_generator
 from pgmwn_fast.training.graphs import StepRunner
-from pgmwn_fast.training.hardware import naming_lack_of_memory, seed_generator
+from pgmwn_fast.training.hardware import naming_lack_of_memory
 from pgmwn_fast.training.job import Job
 
 # Reading the flag waits for the GPU, which should stay some steps behind the host.
@@ -50,32 +51,37 @@ class Loop:
     def run_to(self, end: int, pause: Callable[[], bool] = lambda: False) -> None:
         """Takes steps until `end` are done, or until `pause` says so after one."""
         job, state = self._job, self._job.state
-        for module in state.modules:
-            module.train()
         started = time.perf_counter()
-        for step in range(state.step, end):
-            seed_generator(job.device, int(job.random("dropout", step).integers(2**63)) + job.ranks.index)
-            with naming_lack_of_memory(max(part.stop - part.start for part in job.parts)):
-                self._loss_sum += self.runner(job.prepare(step, self.steps))
-            if job.average is not None:
-                job.average.update(job.share_in_average(step, self.steps))
-            self._summed_steps += 1
-            state.step = step + 1
-            is_last = state.step == end or pause()
-            if (
-                is_last or state.step % _STEPS_PER_CHECK[job.device.type] == 0
-            ) and not self._loss_sum.isfinite():
-                raise UserError(
-                    f"the loss is not finite by step {state.step}: lower --learning-rate, train without --amp, "
-                    "or check the encoder's weights"
-                )
-            self.progress.update(job.batch_size)
-            if is_last:
-                break
+        with torch.cuda.device_of(self._loss_sum), state.training():
+            is_last = state.step >= end
+            while not is_last:
+                self.take_step()
+                is_last = state.step == end or pause()
+                if is_last or state.step % _STEPS_PER_CHECK[job.device.type] == 0:
+                    self._check_loss()
+                self.progress.update(job.batch_size)
         self.seconds += time.perf_counter() - started
 
+    def take_step(self) -> None:
+        """Starts one step, within `state.training()`. It does not wait for the device."""
+        job, step = self._job, self._job.state.step
+        seed_generator(job.device, int(job.random("dropout", step).integers(2**63)) + job.ranks.index)
+        with naming_lack_of_memory(max(part.stop - part.start for part in job.parts)):
+            self._loss_sum += self.runner(job.prepare(step, self.steps))
+        if job.average is not None:
+            job.average.update(job.share_in_average(step, self.steps))
+        self._summed_steps += 1
+        job.state.step = step + 1
+
+    def _check_loss(self) -> None:
+        if not self._loss_sum.isfinite():
+            raise UserError(
+                f"the loss is not finite by step {self._job.state.step}: lower --learning-rate, train without --amp, "
+                "or check the encoder's weights"
+            )
+
     def take_mean_loss(self) -> float:
-        """Of the steps since the last call."""
+        """Returns the mean loss of the steps since the last call."""
         mean = float(self._loss_sum) / max(self._summed_steps, 1)
         self._loss_sum.zero_()
         self._summed_steps = 0

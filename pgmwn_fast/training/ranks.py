@@ -31,11 +31,11 @@ class Ranks:
         return self.index == 0
 
     def share(self, size: int) -> slice:
-        """This rank's part of `size` rows. It may be empty."""
+        """Returns this rank's part of `size` rows. It may be empty."""
         return slice(size * self.index // self.count, size * (self.index + 1) // self.count)
 
     def summed(self, values: np.ndarray) -> np.ndarray:
-        """In place."""
+        """Sums `values` over the ranks, in place."""
         if self.count > 1:
             dist.all_reduce(torch.from_numpy(values), group=self.host_group)
         return values
@@ -68,15 +68,22 @@ def started_ranks(device_name: str | None, timeout_seconds: float) -> Iterator[R
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         yield ALONE
         return
-    on_gpu, timeout = choose_device(device_name).type == "cuda", timedelta(seconds=timeout_seconds)
-    if on_gpu:
-        if (local := int(os.environ.get("LOCAL_RANK", 0))) >= (gpus := torch.cuda.device_count()):
+    if device_name and ":" in device_name:
+        raise UserError(
+            f"under torchrun each process takes its own GPU: give --device cuda, not {device_name}"
+        )
+    timeout, gpu = timedelta(seconds=timeout_seconds), None
+    if choose_device(device_name).type == "cuda":
+        local_rank, gpus = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+        if local_rank >= gpus:
             raise UserError(
                 f"this machine has {gpus} GPUs, and each process needs its own: lower --nproc-per-node"
             )
-        torch.cuda.set_device(local)
+        gpu = torch.device("cuda", local_rank)
+        torch.cuda.set_device(gpu)
     try:
-        dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timeout)
+        # Given its device, NCCL connects now and not within the first step.
+        dist.init_process_group("nccl" if gpu else "gloo", timeout=timeout, device_id=gpu)
         yield Ranks(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo", timeout=timeout))
     except RuntimeError as error:
         # gloo raises plain RuntimeErrors, which name its source file.

@@ -12,10 +12,9 @@ def held_signals(enabled: bool) -> Iterator[list[int]]:
     held: list[int] = []
     can_hold = enabled and threading.current_thread() is threading.main_thread()
     numbers = [signal.SIGINT, signal.SIGTERM] if can_hold else []
+    handlers = {number: signal.getsignal(number) for number in numbers}
     handlers = {
-        number: handler
-        for number in numbers
-        if (handler := signal.getsignal(number)) not in (signal.SIG_IGN, None)
+        number: handler for number, handler in handlers.items() if handler not in (signal.SIG_IGN, None)
     }
 
     def restore() -> None:

@@ -102,7 +102,8 @@ class Stage:
             while not self._is_over():
                 epoch_end = min((len(self._epochs) + 1) * self._job.steps_per_epoch, self._steps)
                 loop.run_to(epoch_end, pause=must_save)
-                if epoch_ended := state.step == epoch_end:
+                epoch_ended = state.step == epoch_end
+                if epoch_ended:
                     self._end_epoch(loop, curves)
                 # Read once: it may change while the checkpoint is written.
                 is_stopped = ranks.any(bool(signals))

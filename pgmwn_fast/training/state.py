@@ -1,12 +1,16 @@
-"""Everything that a training step changes."""
+"""Holds everything that a training step changes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+
+from pgmwn_fast.ops._encoder.adamw import CopyingAdamW
+from pgmwn_fast.ops._encoder.low_precision import kept_current
 
 
 @dataclass
@@ -19,8 +23,9 @@ class TrainingState:
     step: int = 0
 
     def tensors(self) -> list[Tensor]:
-        """They keep their addresses from step to step. An optimizer makes its own at its first step."""
+        """Lists the state's tensors, which keep their addresses. An optimizer makes its own at its first step."""
         found = [buffer for module in self.modules for buffer in module.buffers()]
+        found += self._low_precision_copies().values()
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 for flat in group["params"]:
@@ -28,6 +33,26 @@ class TrainingState:
         if self.scaler.is_enabled():
             found += [self.scaler._scale, self.scaler._growth_tracker]  # type: ignore[list-item]
         return [tensor for tensor in found if tensor is not None]
+
+    def _low_precision_copies(self) -> dict[Tensor, Tensor]:
+        keepers = [optimizer for optimizer in self.optimizers if isinstance(optimizer, CopyingAdamW)]
+        return {flat: copy for optimizer in keepers for flat, copy in optimizer.copies.items()}
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Wraps a run of steps, in which nothing else may change the weights."""
+        for module in self.modules:
+            module.train()
+        with kept_current(self._low_precision_copies()):
+            yield
+
+    def abandon_step(self) -> None:
+        """Forgets a step that raised an error half way. Otherwise the scaler would refuse the next one."""
+        if self.scaler.is_enabled():
+            self.scaler._per_optimizer_states.clear()
+        for optimizer in self.optimizers:
+            for name in ("grad_scale", "found_inf"):
+                vars(optimizer).pop(name, None)
 
     def snapshot(self) -> list[Tensor]:
         return [tensor.clone() for tensor in self.tensors()]
@@ -52,12 +77,17 @@ class TrainingState:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Call it before the first step: the optimizers get new tensors, which a captured graph would miss."""
+        """Loads a state that may come from another device or precision.
+
+        Call it before the first step: the optimizers get new tensors, which a captured graph would miss.
+        """
         self.load_modules(state["modules"])
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
-            rates = [group["lr"] for group in optimizer.param_groups]
+            # A group's settings follow from the run's options and its device, so they stay as they are.
+            groups = [dict(group) for group in optimizer.param_groups]
             optimizer.load_state_dict(saved)
-            for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate.copy_(group["lr"])  # stays on the device
-        self.scaler.load_state_dict(state["scaler"])
+            for group, own in zip(optimizer.param_groups, groups, strict=True):
+                group.update(own)
+        if state["scaler"]:  # it is empty unless that run was in float16
+            self.scaler.load_state_dict(state["scaler"])
         self.step = state["step"]

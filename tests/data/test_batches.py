@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pgmwn_fast.data.packing import MAX_LINE_COUNTS, Packer, to_common_size
+from pgmwn_fast.data.packing import Packer
 from pgmwn_fast.data.tokens import Tokens, plain_text, tokenize
 from tests.tiny import TOKENIZER
 
@@ -13,14 +13,16 @@ def numbered_tokens(lengths):
     return Tokens.of(np.arange(1, lengths.sum() + 1, dtype=np.int32), lengths)
 
 
-@given(st.lists(st.integers(1, 64), min_size=1, max_size=40), st.sampled_from(["padded", "lines", "flat"]))
-def test_packing_keeps_each_title_whole_and_on_one_line(lengths, layout):
+@given(
+    st.lists(st.integers(1, 64), min_size=1, max_size=40),
+    st.sampled_from(["padded", "binned", "varlen"]),
+    st.booleans(),
+)
+def test_packing_keeps_each_title_whole_and_in_one_bin(lengths, layout, for_graphs):
     tokens = numbered_tokens(lengths)
     packer = Packer.fitting([tokens], layout)
-    counts = packer.line_counts(tokens, len(lengths))
-    (batch,) = to_common_size([packer.pack(tokens)], counts)
+    batch = packer.pack_for_graphs([tokens])[0] if for_graphs and layout != "padded" else packer.pack(tokens)
     ids, positions, owner = batch.grid.numpy()
-    assert len(counts) <= MAX_LINE_COUNTS
     for sample, (start, length) in enumerate(zip(tokens.starts, lengths, strict=True)):
         assert ids[owner == sample].tolist() == tokens.ids[start : start + length].tolist()
         assert positions[owner == sample].tolist() == list(range(length))

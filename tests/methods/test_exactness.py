@@ -46,10 +46,10 @@ def check_steps(recipe, device, meta_term_alone=False, **options):
     steps = ours.steps_per_epoch + 2  # into the second epoch, where soft labels begin
     for step in range(steps):
         before = flat(ours.reweighter.model.parameters())
-        inputs = [value.to(device) for value in ours.prepare(step, steps)]
+        inputs = ours.prepare(step, steps).to(torch.device(device))
         torch.manual_seed(step)
         ours.step(inputs)
-        inputs = [value.to(device) for value in theirs.prepare(step, steps)]
+        inputs = theirs.prepare(step, steps).to(torch.device(device))
         torch.manual_seed(step)
         second_order_step(
             twin.model,

@@ -16,6 +16,7 @@ from pgmwn_fast.meta import PaperWeightNet, describe_items
 from pgmwn_fast.methods.categorize import meta_chances
 from pgmwn_fast.methods.history import RowHistory
 from pgmwn_fast.methods.simcse import SimCSEJob, simcse_loss
+from pgmwn_fast.ops._weighting.history import record_visits
 from pgmwn_fast.training.job import StepOptions
 from pgmwn_fast.training.loop import Loop
 from tests.tiny import TOKENIZER, tiny_job, whole_batches
@@ -105,7 +106,8 @@ def test_paper_loss_is_equations_16_to_18(method):
 
 
 def visit(history, rows, target, margins, probabilities):
-    history.remember(rows, target, margins, history.likeliest(history.blend(rows, margins, probabilities)[1]))
+    top = history.blend(rows, margins, probabilities)[1].topk(2)
+    record_visits(history.tensors, rows, target, margins, top, fused=False)
 
 
 def test_history_averages_margins_and_halves_old_predictions():

@@ -1,4 +1,3 @@
-import os
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,9 +6,7 @@ import torch
 
 from pgmwn_fast import ops
 from pgmwn_fast.ops import dispatch, extension
-
-# test_triton.py runs the order and nearest tests again with this set, which has to precede Triton's import.
-INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
+from tests.conftest import INTERPRETING
 
 BACKENDS = [
     "cpu-torch",

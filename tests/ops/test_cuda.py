@@ -16,7 +16,7 @@ pytestmark = pytest.mark.gpu
 
 def test_the_automatic_choice_takes_the_kernels():
     assert ops.verify_kernels("cuda") == []
-    assert list(ops.backends("cuda").values()) == ["cuda", "triton", "triton"]
+    assert list(ops.backends("cuda").values()) == ["cuda", *["triton"] * 5]
 
 
 @pytest.mark.parametrize("name", NAMES)

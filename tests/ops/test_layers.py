@@ -1,4 +1,6 @@
-"""The encoder's CPU kernels against stock torch in float64, on shapes that fit no vector width."""
+"""The encoder's C++ and Triton kernels against stock torch in float64, on shapes that fit no vector width."""
+
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -6,21 +8,29 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.cuda_path import cuda_path_on_cpu
 from pgmwn_fast.ops import extension
 from pgmwn_fast.ops._encoder import layers
-from pgmwn_fast.ops._encoder.attention import TitleAttention
+from pgmwn_fast.ops._encoder.attention import PackedAttention
 from pgmwn_fast.ops._encoder.dropout import draw_noise, dropped
-from pgmwn_fast.ops._encoder.products import few_rows_product, in_panels, row_dots, sample_sums
+from pgmwn_fast.ops._encoder.products import few_rows_product, in_panels
+from pgmwn_fast.ops._encoder.sums import row_dots, sample_sums
 from pgmwn_fast.ops.dispatch import has_layer_kernels
+from tests.conftest import INTERPRETING
 
-pytestmark = pytest.mark.skipif(
-    not has_layer_kernels(torch.zeros(1)), reason="the C++ kernels were not built"
-)
-
-TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.bfloat16: 3e-2}
-dtypes = st.sampled_from(list(TOLERANCES))
+TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.bfloat16: 3e-2, torch.float16: 4e-3}
+# The interpreter multiplies bfloat16 wrongly, and the C++ kernels take no float16.
+dtypes = st.sampled_from([torch.float64, torch.float32, torch.float16 if INTERPRETING else torch.bfloat16])
 title_lengths = st.lists(st.integers(1, 70), min_size=1, max_size=5)
 rates = st.sampled_from([0.0, 0.25])
+
+
+@pytest.fixture(autouse=True)
+def on_device(each_device):
+    with cuda_path_on_cpu() if INTERPRETING else nullcontext(), each_device:
+        if not has_layer_kernels(torch.zeros(1)):
+            pytest.skip("the layer kernels cannot run here")
+        yield
 
 
 def inputs(dtype, *shapes):
@@ -49,7 +59,7 @@ def test_attention_is_that_of_each_title_alone(dtype, lengths, heads, size):
         parts = (part.view(len(part), 3, heads, size).permute(1, 2, 0, 3) for part in qkv.split(lengths))
         return torch.cat([F.scaled_dot_product_attention(*part).transpose(0, 1).flatten(1) for part in parts])
 
-    ours = TitleAttention(positions, dtype, 0.0, fused=True)
+    ours = PackedAttention(positions, dtype, 0.0, fused=True)
     assert_same(
         dtype, lambda qkv: ours(qkv, heads), title_by_title, inputs(dtype, (sum(lengths), 3 * heads * size))
     )
@@ -60,7 +70,7 @@ def test_attention_drops_what_its_reference_drops(dtype, lengths):
     positions = torch.cat([torch.arange(length) for length in lengths])[None]
 
     def attention(fused):
-        return lambda qkv: TitleAttention(positions, qkv.dtype, 0.25, fused)(qkv, 2)
+        return lambda qkv: PackedAttention(positions, qkv.dtype, 0.25, fused)(qkv, 2)
 
     assert_same(dtype, attention(True), attention(False), inputs(dtype, (sum(lengths), 3 * 2 * 24)))
 
@@ -68,7 +78,7 @@ def test_attention_drops_what_its_reference_drops(dtype, lengths):
 @given(dtypes, st.integers(1, 90), st.integers(3, 200), rates)
 def test_dropout_residual_and_norm(dtype, rows, width, rate):
     gains = inputs(torch.promote_types(dtype, torch.float32), (2, width))[0]
-    noise = draw_noise((rows, width), rate, torch.device("cpu"))
+    noise = draw_noise((rows, width), rate, torch.get_default_device())
     assert_same(
         dtype,
         lambda branch, residual, *affine: layers.add_norm(branch, residual, noise, *affine, 0.1, fused=True)[
@@ -93,7 +103,7 @@ def test_linear(dtype, rows, width, outputs):
     affine = inputs(torch.promote_types(dtype, torch.float32), (outputs, width), outputs)
     assert_same(
         dtype,
-        lambda *tensors: layers.linear(*tensors, fused=True),
+        lambda *tensors: layers.linear(*tensors, fused=True)[0],
         F.linear,
         [*inputs(dtype, (rows, width)), *affine],
     )
@@ -111,7 +121,7 @@ def test_the_tapes_sums(dtype, rows, width, samples):
 
 def test_dropout_keeps_the_mean():
     torch.manual_seed(0)
-    kept = dropped(torch.ones(200_000), draw_noise((200_000,), 0.1, torch.device("cpu")))
+    kept = dropped(torch.ones(200_000), draw_noise((200_000,), 0.1, torch.get_default_device()))
     assert abs((kept == 0).float().mean() - 0.1) < 0.005 and abs(kept.mean() - 1) < 0.005
 
 
@@ -119,7 +129,9 @@ def test_dropout_keeps_the_mean():
 @given(st.integers(1, 70), st.integers(1, 100), st.sampled_from([1, 31, 32, 100, 384]))
 def test_a_product_of_few_rows_is_a_linear_layer(monkeypatch, build, rows, depth, columns):
     monkeypatch.setattr(extension, "cpu", extension.runnable_cpu_builds()[build])
-    left, weight, bias = inputs(torch.float32, (rows, depth), (columns, depth), (columns,))
+    left, weight, bias = (
+        tensor.cpu() for tensor in inputs(torch.float32, (rows, depth), (columns, depth), (columns,))
+    )
     expected = F.linear(left.double(), weight.double(), bias.double()).float()
     torch.testing.assert_close(
         few_rows_product(left, in_panels(weight), bias), expected, rtol=1e-5, atol=1e-4

@@ -1,4 +1,4 @@
-"""The Triton kernels without a GPU: run in the interpreter, and compiled for two architectures."""
+"""The Triton kernels without a GPU: run in the interpreter, and compiled for three architectures."""
 
 import os
 import subprocess
@@ -15,19 +15,32 @@ triton = pytest.importorskip("triton")
 from pgmwn_kernels import nearest, order  # noqa: E402
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
-from .conftest import INTERPRETING  # noqa: E402
+from benchmarks.cuda_path import cuda_path_on_cpu  # noqa: E402
+from pgmwn_fast.ops import dispatch, trials  # noqa: E402
+from pgmwn_fast.ops._encoder.attention import PackedAttention  # noqa: E402
+from pgmwn_fast.ops.extension import triton_kernels  # noqa: E402
+from tests.conftest import INTERPRETING  # noqa: E402
 
 pytestmark = pytest.mark.skipif(INTERPRETING, reason="an interpreted kernel cannot be compiled")
 
-# What a block may use on the smallest GPUs of compute capability 8, and on those of 9.
-SHARED_MEMORY_BYTES = {80: 99 * 1024, 90: 227 * 1024}
+# What a block may use. Code for sm_80 also runs on the smaller GPUs of that generation.
+SHARED_MEMORY_BYTES = {80: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024}
 
 
 @pytest.mark.skipif(
     triton.__version__.startswith("3.6") and numpy.lib.NumpyVersion(numpy.__version__) >= "2.4.0",
     reason="this interpreter's loops fail on this NumPy",
 )
-@pytest.mark.parametrize("tests", ["test_order.py", "test_nearest.py"])
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "ops/test_order.py",
+        "ops/test_nearest.py",
+        "ops/test_layers.py",
+        "ops/test_triton_ops.py",
+        "training/test_triton_steps.py",
+    ],
+)
 def test_the_interpreter_passes_the_tests_of_the_other_back_ends(tests):
     command = [
         sys.executable,
@@ -36,7 +49,7 @@ def test_the_interpreter_passes_the_tests_of_the_other_back_ends(tests):
         "-q",
         "-p",
         "no:cacheprovider",
-        Path(__file__).with_name(tests),
+        Path(__file__).parents[1] / tests,
     ]
     run = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert run.returncode == 0 and " passed" in run.stdout, run.stdout + run.stderr
@@ -96,3 +109,35 @@ def test_the_nearest_kernels_compile(compiled, dtype, categories, width, queries
     nearest.forward(table, norms, rows, distance, index)
     nearest.backward(table, norms, rows, index, distance, distance, table)
     assert_usable(compiled, 3)
+
+
+@pytest.mark.parametrize("op", [dispatch.LAYERS, dispatch.WEIGHTING, dispatch.OPTIMIZER])
+def test_every_private_kernel_compiles(compiled, op, monkeypatch):
+    monkeypatch.setattr(
+        torch.Tensor, "new_empty", torch.Tensor.new_zeros
+    )  # no kernel runs, and indices must be valid
+    with cuda_path_on_cpu():
+        trials.TRIALS[op](trials.Trial("triton", torch.device("cpu"), torch.bfloat16))
+    assert_usable(compiled, len(compiled))
+    modules = {
+        dispatch.LAYERS: ("attention", "layers", "embeddings", "sums"),
+        dispatch.WEIGHTING: ("history", "weight_net"),
+    }
+    defined = {name for module in modules.get(op, ["adamw"]) for name in vars(triton_kernels(module))}
+    assert {kernel.name for kernel in compiled} == {name for name in defined if name.endswith("_kernel")}
+
+
+@pytest.mark.parametrize(("dtype", "head_width"), [(torch.bfloat16, 128), (torch.float32, 64)], ids=str)
+def test_attention_fits_shared_memory_at_its_largest_tiles(compiled, dtype, head_width):
+    qkv = torch.zeros(40, 3 * head_width, dtype=dtype, requires_grad=True)
+    with cuda_path_on_cpu():
+        PackedAttention(torch.arange(40)[None], dtype, 0.0, fused=True)(qkv, heads=1).sum().backward()
+    assert_usable(compiled, 2)
+
+
+def test_a_step_stays_within_its_launches_and_never_waits_for_the_device():
+    from benchmarks.launches import traced_launches
+
+    launches = traced_launches()
+    assert launches["plain"]["attention_backward_kernel"] == 6 and launches["plain"]["adamw_kernel"] == 4
+    assert launches["plain"].total() <= 200 and launches["meta"].total() <= 600

@@ -9,9 +9,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pgmwn_fast.training.graphs import StepRunner
+from pgmwn_fast.training.job import StepInputs
 from tests.second_order import relative_error
 from tests.tiny import tiny_job
-from tests.training.test_loop import in_lines, train, weights_of
+from tests.training.test_loop import train, weights_of, with_static_shapes
 
 
 class RecordedGraph(TorchDispatchMode):
@@ -46,7 +47,7 @@ def with_graphs(each_device, monkeypatch):
             return job
 
         @contextmanager
-        def capture(graph, **_):
+        def capture(graph, *_, **__):
             before = job.state.snapshot()
             with graph, monkeypatch.context() as patch:
                 patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
@@ -66,7 +67,7 @@ def with_graphs(each_device, monkeypatch):
             monkeypatch.setattr(torch.cuda, name, stand_ins.get(name, Mock()))
         monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
         job.use_graphs = True
-        return in_lines(job, [6, 8, 16])
+        return with_static_shapes(job)
 
     return switch_on
 
@@ -87,7 +88,8 @@ def test_replay_equals_eager_over_50_steps_with_dropout_and_a_changing_rate(
         "encoder_rate": 1e-3,
     }
     replayed, eager = with_graphs(tiny_job(recipe, **options)), tiny_job(recipe, **options)
-    eager.use_graphs, before = False, weights_of(in_lines(eager, replayed.line_counts))
+    eager.use_graphs, eager.has_static_shapes, eager.packer = False, True, replayed.packer
+    before = weights_of(eager)
     _, loop = train(replayed, 50)
     train(eager, 50)
     assert loop.runner.use_graphs and any(loop.runner._graphs.values())
@@ -108,6 +110,37 @@ def test_a_faulty_graph_is_reported_and_the_run_goes_on_eagerly(fault, each_devi
 
     runner = StepRunner(step, job.state, each_device, use_graphs=True)
     for _ in range(4):
-        runner([torch.zeros(1)])
+        runner(StepInputs([torch.zeros(1)]))
     assert fault in caplog.text and not runner.use_graphs
     assert float(counter[0]) == 4
+
+
+def test_a_graph_that_captured_nothing_is_noticed(each_device, with_graphs, monkeypatch, caplog):
+    job = with_graphs(tiny_job(device=each_device, rows=200))
+    monkeypatch.setattr(
+        torch.cuda, "graph", lambda *_, **__: nullcontext()
+    )  # the step runs, and is not recorded
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Mock)
+    _, loop = train(job, 10)
+    assert "differs from the eager step" in caplog.text and not loop.runner.use_graphs
+
+
+@pytest.mark.parametrize("precision", [torch.float16, torch.bfloat16])
+def test_a_capture_that_fails_half_way_leaves_the_run_as_without_graphs(
+    precision, each_device, with_graphs, caplog
+):
+    options = {"device": each_device, "precision": precision, "rows": 200, "dropout": 0.1}
+    job, eager = with_graphs(tiny_job(**options)), tiny_job(**options)
+    eager.use_graphs, eager.has_static_shapes, eager.packer = False, True, job.packer
+    before = weights_of(eager)
+
+    def fail_in_capture(*_):  # by now the weight net has taken its step, and the model has not
+        if torch.cuda.is_current_stream_capturing():
+            job.objective.margins.sum().item()  # on a GPU, this invalidates the capture
+            raise torch.OutOfMemoryError("out of memory")
+
+    job.reweighter.optimizer.register_step_pre_hook(fail_in_capture)
+    _, loop = train(job, 10)
+    train(eager, 10)
+    assert "A CUDA graph of the step failed" in caplog.text and not loop.runner.use_graphs
+    assert relative_error(weights_of(job) - before, weights_of(eager) - before) < 0.05

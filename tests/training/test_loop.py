@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -5,11 +7,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from pgmwn_fast.data.demo import demo_catalogue
-from pgmwn_fast.data.packing import MAX_LINE_COUNTS
 from pgmwn_fast.data.tokens import tokenize
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.methods.simcse import SimCSEJob
 from pgmwn_fast.training import hardware
+from pgmwn_fast.training.averaging import mixed_state
 from pgmwn_fast.training.job import StepOptions
 from pgmwn_fast.training.loop import Loop
 from tests.second_order import flat, relative_error
@@ -25,9 +27,9 @@ def weights_of(job):
     return flat(job.state.modules[0].parameters())
 
 
-def in_lines(job, line_counts):
-    """Packs as on a GPU."""
-    job.packer, job.line_counts = job.packer.in_lines(), line_counts
+def with_static_shapes(job):
+    """Packs as for graphs of plain torch."""
+    job.packer, job.has_static_shapes = job.packer.binned(), True
     return job
 
 
@@ -53,7 +55,7 @@ def job_with_graph_shapes(kind):
         job = SimCSEJob(tiny_job().reweighter.model, texts, StepOptions(batch_size=8))
     else:
         job = tiny_job(kind, rows=96, dropout=0.1)
-    return in_lines(job, [16])
+    return with_static_shapes(job)
 
 
 @pytest.mark.parametrize("kind", ["default", "paper", "simcse"])
@@ -68,8 +70,11 @@ def test_a_step_is_one_fixed_list_of_operators_and_reads_nothing_back(kind, monk
                 patch.setattr(torch.Tensor, name, lambda *_: pytest.fail("read back"), raising=False)
             job.step(inputs)
         if step > 0:  # the first makes the optimizers' state
-            assert trace.calls == traces.setdefault(len(inputs), trace.calls)
+            assert trace.calls == traces.setdefault(
+                tuple(value.shape for value in inputs.tensors), trace.calls
+            )
             assert addresses == [tensor.data_ptr() for tensor in job.state.tensors()]
+    assert len(traces) <= 4
     for calls in traces.values():
         assert len(calls) > 100
         for func, (args, _) in calls:
@@ -81,18 +86,17 @@ def test_a_step_is_one_fixed_list_of_operators_and_reads_nothing_back(kind, monk
                 )
 
 
-def test_graph_sizes_are_few_and_fit_every_batch():
-    job = tiny_job(rows=400, batch_size=32, meta_every=1)
-    in_lines(job, job.packer.in_lines().line_counts(tokenize(TOKENIZER, demo_catalogue(400).titles, 64), 32))
-    shapes = {tuple(value.shape for value in job.prepare(step, 12)) for step in range(12)}
-    assert len(job.line_counts) <= MAX_LINE_COUNTS
-    assert all(shape[1] == shape[2] and shape[1][1] in job.line_counts for shape in shapes)
+def test_graph_sizes_are_few_and_shared_by_both_batches_of_a_step():
+    job = with_static_shapes(tiny_job(rows=400, batch_size=32, meta_every=1))
+    shapes = {tuple(value.shape for value in job.prepare(step, 100).tensors) for step in range(100)}
+    assert len(shapes) <= 3
+    assert all(training == meta for _, training, meta in shapes)
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
-def test_filler_lines_change_nothing(recipe):
+def test_filler_tokens_change_nothing(recipe):
     tight, filled = (tiny_job(recipe, dtype=torch.float64, dropout=0.0) for _ in range(2))
-    before = weights_of(in_lines(filled, [16]))
+    before = weights_of(with_static_shapes(filled))
     train(tight, 5), train(filled, 5)
     assert relative_error(weights_of(filled) - before, weights_of(tight) - before) < 1e-8
 
@@ -137,3 +141,45 @@ def test_amp_takes_bfloat16_only_where_the_processor_has_it(flags, expected, mon
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
     assert hardware.mixed_precision(torch.device("cpu")) == expected
+
+
+@pytest.mark.parametrize(
+    ("saved", "resumed"), [(torch.bfloat16, torch.float16), (torch.float16, torch.bfloat16)]
+)
+def test_a_checkpoint_resumes_in_another_precision_and_on_another_device(saved, resumed, each_device):
+    first, second = tiny_job(precision=saved), tiny_job(precision=resumed, device=each_device)
+    train(first, 2)
+    state = copy.deepcopy(first.state.state_dict())
+    for group in state["optimizers"][0]["param_groups"]:
+        group["capturable"] = each_device.type == "cpu"  # as the other kind of device has it
+    second.state.load_state_dict(state)
+    assert {group["capturable"] for group in second.state.optimizers[0].param_groups} == {
+        each_device.type == "cuda"
+    }
+    with Loop(second, 12, show_progress=False) as loop:
+        assert np.isfinite(loop.run(10))
+    assert second.state.step == 12 and loop.runner.use_graphs == (each_device.type == "cuda")
+
+
+def test_epochs_from_a_checkpoint_are_averaged_with_those_on_the_device():
+    states = [{"weight": torch.ones(3, device=device)} for device in ("meta", "cpu")]
+    assert mixed_state(states, (1, 1))["weight"].is_meta
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("mps", "must be cpu, cuda or cuda:N"), ("cuda:-1", "must be"), ("cuda:2", "last GPU here is cuda:1")],
+)
+def test_a_device_that_cannot_be_used_is_refused(name, cause, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert hardware.choose_device("cuda:1") == torch.device("cuda", 1)
+    with pytest.raises(UserError, match=cause):
+        hardware.choose_device(name)
+
+
+@pytest.mark.parametrize("options", [{"recipe": "paper"}, {"task": "relevance"}])
+def test_a_causal_encoder_is_refused_where_the_pooled_tokens_cannot_see_the_product(options):
+    with pytest.raises(UserError, match="reads from left to right"):
+        tiny_job(family="gpt2", **options)
+    tiny_job(family="mpnet", **options), tiny_job(family="gpt2")

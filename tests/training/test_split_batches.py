@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.meta.parts import Part, Passes, SplitBatch
+from pgmwn_fast.meta.parts import ForwardBackward, MicroBatch, SplitBatch
 from pgmwn_fast.training.loop import Loop
 from pgmwn_fast.training.ranks import Ranks
 from tests.processes import torchrun
@@ -55,7 +55,9 @@ def test_a_repeated_pass_has_the_same_dropout_and_no_two_graphs_are_alive(stride
         return outputs, None
 
     places = [slice(start, start + stride) for start in range(0, 6, stride)]
-    passes = Passes(SplitBatch([Part(inputs[place], place) for place in places], 6), weight.device, forward)
+    passes = ForwardBackward(
+        SplitBatch([MicroBatch(inputs[place], place) for place in places], 6), weight.device, forward
+    )
     outputs, _ = passes.run()
     passes.backward(torch.ones(6, 3), out := {weight: torch.empty(3)})
     torch.testing.assert_close(out[weight], outputs.sum(0))

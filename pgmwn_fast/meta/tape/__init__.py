@@ -17,7 +17,7 @@ from torch.autograd.graph import GradientEdge, Node, get_gradient_edge
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pgmwn_fast.meta.tape.rows import Rows
-from pgmwn_fast.meta.tape.rules import ElementRule, LinearRule, LookupRule, Rule
+from pgmwn_fast.meta.tape.rules import ElementRule, LinearRule, Rule
 
 
 @dataclass(eq=False)
@@ -36,6 +36,11 @@ class Call:
 
 Tape = list[Call]
 
+
+class FirstOrderTape(Tape):
+    """A tape for one ordinary backward pass, which needs no second derivative of anything."""
+
+
 _active_tape: ContextVar[Tape | None] = ContextVar("active_tape", default=None)
 
 
@@ -49,16 +54,18 @@ def recording(tape: Tape | None) -> Iterator[None]:
 
 
 def twice_differentiable() -> AbstractContextManager[None]:
-    """For a part of the model that takes the general path: fused attention has no second derivative."""
-    return nullcontext() if _active_tape.get() is None else sdpa_kernel(SDPBackend.MATH)
+    """Wraps a part of the model that takes the general path, since fused attention has no second derivative."""
+    tape = _active_tape.get()
+    return nullcontext() if tape is None or isinstance(tape, FirstOrderTape) else sdpa_kernel(SDPBackend.MATH)
 
 
-def nodes_of(*tensors: Tensor) -> list[Node]:
-    return [tensor.grad_fn or get_gradient_edge(tensor).node for tensor in tensors if tensor.requires_grad]
+def nodes_of(*tensors: Tensor | None) -> list[Node]:
+    trained = [tensor for tensor in tensors if tensor is not None and tensor.requires_grad]
+    return [tensor.grad_fn or get_gradient_edge(tensor).node for tensor in trained]
 
 
 def _unviewed(output: Tensor) -> Tensor:
-    """Some layers return a reshaped view. An in-place change routes the graph around it, but not its base."""
+    """Returns the base of a reshaped view. An in-place change routes the graph around the view, but not the base."""
     base = output._base
     if base is None or base.grad_fn is None or base.numel() != output.numel():
         return output
@@ -77,7 +84,7 @@ def record(output: Tensor, sources: Sequence[Node], rules: Sequence[Rule], rows:
 def affine_rules(
     gain: Tensor | None, bias: Tensor | None, shape: Sequence[int], factor: Callable[[], Tensor] | None = None
 ) -> list[Rule]:
-    """The rules of output = factor() * gain + bias."""
+    """Returns the rules of output = factor() * gain + bias."""
     pairs = ((gain, factor), (bias, None))
     return [ElementRule(operand, shape, factor) for operand, factor in pairs if operand is not None]
 
@@ -98,7 +105,3 @@ def layer_norm(inputs: Tensor, norm: nn.LayerNorm, rows: Rows | None) -> Tensor:
     shape = norm.normalized_shape
     rules = affine_rules(norm.weight, norm.bias, shape, lambda: F.layer_norm(inputs, shape, eps=norm.eps))
     return record(norm(inputs), nodes_of(inputs), rules, rows)
-
-
-def embedding(indices: Tensor, table: Tensor, rows: Rows | None) -> Tensor:
-    return record(F.embedding(indices, table), [], [LookupRule(table, indices)], rows)

@@ -1,4 +1,4 @@
-"""Which sample owns each row of a layer's output."""
+"""Says which sample owns each row of a layer's output."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from pgmwn_fast.ops._encoder.products import sample_sums
+from pgmwn_fast.ops._encoder.sums import sample_sums
 from pgmwn_fast.ops.dispatch import has_layer_kernels
 
 
@@ -17,10 +17,10 @@ class Rows(Protocol):
     def axis(self) -> int: ...
 
     def spread(self, values: Tensor, size: int) -> Tensor:
-        """[N] -> [size]: each row gets the value of its sample."""
+        """Takes [N] to [size]: each row gets the value of its sample."""
 
     def collect(self, values: Tensor) -> Tensor:
-        """[size, F] -> [N, F]: each sample gets the sum of its rows."""
+        """Takes [size, F] to [N, F]: each sample gets the sum of its rows."""
 
 
 @dataclass(frozen=True)
@@ -51,18 +51,18 @@ class PackedRows:
     axis = 0
 
     def __init__(self, owner: Tensor, samples: int) -> None:
-        self._owner = owner
-        self._samples = samples
+        self.owner = owner
+        self.samples = samples
 
     def spread(self, values: Tensor, size: int) -> Tensor:
-        return torch.nn.functional.pad(values, (0, 1))[self._owner]
+        return torch.nn.functional.pad(values, (0, 1))[self.owner]
 
     def collect(self, values: Tensor) -> Tensor:
         fused = not values.requires_grad and has_layer_kernels(values)
-        return sample_sums(values, self._owner, self._samples, fused)
+        return sample_sums(values, self.owner, self.samples, fused)
 
 
 def spread_over(rows: Rows, values: Tensor, like: Tensor) -> Tensor:
-    """Per-sample `values` [N], in the dtype of `like` and shaped to broadcast against it."""
+    """Returns per-sample `values` [N] in the dtype of `like` and shaped to broadcast against it."""
     spread = rows.spread(values.to(like.dtype), like.shape[rows.axis])
     return spread.view(-1, *[1] * (like.dim() - rows.axis - 1))

@@ -1,10 +1,11 @@
-"""The per-sample gradients of one batch, held in factored form.
+"""Holds the per-sample gradients of one batch, in factored form.
 
 With g[i, k] the gradient of loss term k of sample i, the meta step needs only two things of them:
 `weighted_grad`, the sum of c[i, k] * g[i, k], and `dots`, every <g[i, k], direction>.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -15,7 +16,8 @@ from pgmwn_fast.meta.tape.general import Jacobian
 from pgmwn_fast.meta.tape.routing import Routes
 from pgmwn_fast.meta.tape.rows import Rows, spread_over
 from pgmwn_fast.meta.tape.rules import ElementRule, Factored, LinearRule, ProductRule
-from pgmwn_fast.ops._encoder.products import row_dots
+from pgmwn_fast.meta.tape.stacked import StackedLayers, stackable_calls, stacks_layers
+from pgmwn_fast.ops._encoder.sums import row_dots
 from pgmwn_fast.ops.dispatch import has_layer_kernels
 
 # Multiplications. Below this, and on a GPU, watching the meta pass costs more than factors save.
@@ -25,7 +27,7 @@ _WORTH_FACTORING = 2e7
 def output_gradients(
     losses: Tensor, calls: Sequence[Call], seed: Tensor, keep_graph: bool
 ) -> list[Tensor | None]:
-    """One backward pass that stops at the calls' outputs, and so spends nothing on weight gradients."""
+    """Takes one backward pass that stops at the calls' outputs, and so spends nothing on weight gradients."""
     if not calls:
         return []
     edges = [call.edge for call in calls]
@@ -54,8 +56,14 @@ class SampleGradients:
         small_gradients = []
         served = {*routes.taped, *self._derived}
         by_call = self._run_backward(losses, routes.calls, keep_graph or bool(routes.general))
+        stackable = stackable_calls(routes, routes.taped) if stacks_layers(self._device) else {}
+        of_stackable = {}
         for call in routes.calls:
             gradients = by_call.pop()  # so that what only small operands need is freed as we go
+            if call in stackable:
+                of_stackable[call] = gradients
+                self.parameters.update(rule.operand for rule in call.rules)
+                continue
             for rule in call.rules:
                 if rule.operand not in served or call.rows is None or not gradients:
                     continue
@@ -67,6 +75,10 @@ class SampleGradients:
                     self._small_operands.append(rule.operand)
                     with torch.no_grad():
                         small_gradients.append(rule.sample_gradients(gradients, call.rows))
+        self._stacked = StackedLayers(stackable, of_stackable) if stackable else None
+        if self._stacked is not None:
+            self._small_operands += chain.from_iterable(self._stacked.small_operands)
+            small_gradients += self._stacked.small_gradients(self._stacked.rows.owner, len(losses))
         self._needed_whole = {*routes.general, *routes.behind_derived, *self._small_operands}
         # [N * K, all small operands]: one product then serves every bias and gain of the model.
         self._small = None
@@ -75,7 +87,7 @@ class SampleGradients:
             self._small = torch.stack(terms, dim=1).flatten(0, 1).to(self._dtype)
 
     def _run_backward(self, losses: Tensor, calls: Sequence[Call], keep_graph: bool) -> list[list[Tensor]]:
-        """Each call's output gradient for each loss term, last call first."""
+        """Returns each call's output gradient for each loss term, last call first."""
         terms = losses.shape[1]
         seeds = torch.eye(terms, dtype=losses.dtype, device=losses.device) * self._loss_scale
         by_term = [
@@ -94,8 +106,12 @@ class SampleGradients:
         derived = {operand: torch.empty_like(operand) for operand in self._derived}
         targets, taped = {**out, **derived}, coefficients.to(self._dtype)
         unwritten = {rule.operand for rule, _, _ in self._products} - self._needed_whole
+        if self._stacked is not None:
+            self._stacked.write_weight_gradients(taped, out)
+        overwritten = unwritten.union(self._stacked.weights if self._stacked else ())
+        zeroed = [target for operand, target in targets.items() if operand not in overwritten]
         with torch.no_grad():
-            if zeroed := [target for operand, target in targets.items() if operand not in unwritten]:
+            if zeroed:
                 torch._foreach_zero_(zeroed)
             self._add_small(taped, targets)
             self._write_products(taped, derived, unwritten, lambda _: None)
@@ -148,7 +164,7 @@ class SampleGradients:
                 target.add_(part)
 
     def factorable_weights(self) -> set[Tensor]:
-        """Linear weights with so few rows that `dots` is much cheaper on a `Factored` direction, as in an MLP."""
+        """Finds the linear weights with so few rows, as in an MLP, that `dots` is much cheaper on `Factored` moves."""
         linear = [
             r for r, _, g in self._products if isinstance(r, LinearRule) and g[0].dtype != torch.float16
         ]
@@ -162,7 +178,7 @@ class SampleGradients:
         return {rule.operand for rule in chosen} if is_worth_it else set()
 
     def dots(self, moves: Mapping[Tensor, Tensor | Factored]) -> Tensor:
-        """[N, K]. A parameter that `moves` lacks does not move."""
+        """Returns the dot products [N, K] with a direction. A parameter that `moves` lacks does not move."""
         direction = {parameter: move for parameter, move in moves.items() if isinstance(move, Tensor)}
         factored = {parameter: move for parameter, move in moves.items() if isinstance(move, Factored)}
         dots = torch.zeros(self._shape, dtype=self._dtype, device=self._device)
@@ -179,6 +195,8 @@ class SampleGradients:
         self, direction: Mapping[Tensor, Tensor], factored: Mapping[Tensor, Factored], dots: Tensor
     ) -> None:
         row_sums: dict[tuple[Rows, int], list[Tensor]] = {}
+        if self._stacked is not None:
+            row_sums[self._stacked.rows, len(self._stacked.rows.owner)] = self._stacked.row_dots(direction)
         for rule, rows, gradients in self._products:
             if rule.operand in direction:
                 tangent = rule.tangent(direction[rule.operand], gradients[0].dtype)
@@ -195,6 +213,5 @@ class SampleGradients:
 
         if self._small is not None:
             moves = [direction[o] if o in direction else torch.zeros_like(o) for o in self._small_operands]
-            dots += (self._small @ torch.cat([move.flatten() for move in moves]).to(self._dtype)).view_as(
-                dots
-            )
+            small_direction = torch.cat([move.flatten() for move in moves]).to(self._dtype)
+            dots += (self._small @ small_direction).view_as(dots)

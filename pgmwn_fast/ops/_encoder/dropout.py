@@ -1,12 +1,10 @@
-"""Dropout from random bytes, which a kernel and its reference read alike. One draw gives eight of them."""
+"""Implements dropout by random bytes, which a kernel and its reference read alike."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-
-from pgmwn_fast.ops import extension
 
 
 class Noise(NamedTuple):
@@ -15,8 +13,19 @@ class Noise(NamedTuple):
     """A byte below this drops its element, so the rate is rounded to 256ths."""
 
 
+def seed_generator(device: torch.device, seed: int) -> None:
+    """Seeds the generator of `device` alone. A CUDA graph copies its seed and offset to the device at each replay."""
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
+
+
 def draw_noise(shape: tuple[int, ...], rate: float, device: torch.device) -> Noise | None:
-    if not (threshold := round(256 * rate)):
+    """Draws a byte per element, eight at a time. Returns None where the rate rounds to zero."""
+    threshold = round(256 * rate)
+    if not threshold:
         return None
     size = math.prod(shape)
     words = torch.empty(-(-size // 8), dtype=torch.int64, device=device).random_(-(2**63), None)
@@ -29,5 +38,6 @@ def dropped(values: Tensor, noise: Noise | None) -> Tensor:
     return (values * (256 / (256 - noise.threshold))).where(noise.bytes >= noise.threshold, 0)
 
 
-def for_kernel(noise: Noise | None) -> Any:
-    return extension.cpu.Dropout(*((0, 0) if noise is None else (noise.bytes.data_ptr(), noise.threshold)))
+def for_kernel(noise: Noise | None) -> tuple[Tensor | None, int]:
+    """Returns the two arguments by which a launcher takes its dropout."""
+    return noise or (None, 0)

@@ -1,9 +1,9 @@
-"""The layers of a packed encoder on [T, D] matrices. Each runs its CPU kernel if `fused`, else plain torch.
+"""The linear, GELU and LayerNorm layers of a packed encoder, on [T, D] matrices.
 
 Weights are float32 or float64, and activations may be narrower. The kernels have a first derivative only.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,17 +11,26 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pgmwn_fast.ops import extension
+from pgmwn_fast.ops._encoder import launchers
 from pgmwn_fast.ops._encoder.dropout import Noise, dropped, for_kernel
-from pgmwn_fast.ops._encoder.products import product, sample_sums, sum_dtype
-from pgmwn_fast.ops.extension import DTYPE_CODES, address
+from pgmwn_fast.ops._encoder.products import product
+from pgmwn_fast.ops._encoder.sums import sample_sums, sum_dtype
 
 
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor, fused: bool) -> Tensor:
+def linear(
+    inputs: Tensor, weight: Tensor, bias: Tensor, fused: bool, copies: Sequence[Tensor] | None = None
+) -> tuple[Tensor, Tensor]:
+    """Returns the layer's outputs, and the inputs for a residual connection around it to use.
+
+    `copies` are the weight and the bias in the dtype of `inputs`. Given them, the backward product also adds itself to
+    the residual's gradient, in place, which saves a launch.
+    """
     if not fused:
-        return F.linear(inputs, weight.to(inputs.dtype), bias.to(inputs.dtype))
+        return F.linear(inputs, weight.to(inputs.dtype), bias.to(inputs.dtype)), inputs
     handle = _WeightGradients.apply(inputs.detach(), weight, bias)
-    return _Linear.apply(inputs, handle, weight.detach().to(inputs.dtype), bias.detach())
+    if copies is not None:
+        return _Linear.apply(inputs, handle, *copies)
+    return _Linear.apply(inputs, handle, weight.detach().to(inputs.dtype), bias.detach())[0], inputs
 
 
 def gelu(inputs: Tensor, fused: bool) -> Tensor:
@@ -32,30 +41,29 @@ def gelu(inputs: Tensor, fused: bool) -> Tensor:
 
 def _gelu(inputs: Tensor, slopes: Tensor | None) -> Tensor:
     outputs = torch.empty_like(inputs)
-    extension.cpu.gelu(
-        DTYPE_CODES[inputs.dtype],
-        inputs.numel(),
-        *map(address, (inputs, outputs, slopes)),
-        torch.get_num_threads(),
-    )
+    launchers(inputs, "layers").gelu(inputs, outputs, slopes)
     return outputs
 
 
 def add_norm(
     branch: Tensor,
-    residual: Tensor,
+    residual: Tensor | None,
     noise: Noise | None,
     gain: Tensor,
     bias: Tensor,
     epsilon: float,
     fused: bool,
 ) -> tuple[Tensor, Callable[[], Tensor]]:
-    """LayerNorm(residual + dropout(branch)), and a function that gives the same before gain and bias."""
+    """Returns LayerNorm(residual + dropout(branch)), and a function that gives the same before gain and bias.
+
+    The C++ kernel needs a residual.
+    """
     if not fused:
-        added = residual.to(gain.dtype) + dropped(branch, noise)
+        added = dropped(branch, noise)
+        added = added.to(gain.dtype) if residual is None else residual.to(gain.dtype) + added
         outputs = F.layer_norm(added, gain.shape, gain, bias, epsilon).to(branch.dtype)
         return outputs, lambda: F.layer_norm(added, gain.shape, eps=epsilon)
-    branch, residual = branch.contiguous(), residual.contiguous()
+    branch, residual = branch.contiguous(), None if residual is None else residual.contiguous()
     normalized = torch.empty_like(branch)  # filled by the kernel
     if not torch.is_grad_enabled():  # for one title, autograd's wrappers take longer than the kernel
         return _add_norm(branch, residual, noise, gain, bias, epsilon, normalized)[0], normalized.detach
@@ -68,26 +76,20 @@ def add_norm(
 
 def _add_norm(
     branch: Tensor,
-    residual: Tensor,
+    residual: Tensor | None,
     noise: Noise | None,
     gain: Tensor,
     bias: Tensor,
     epsilon: float,
     normalized: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    if residual.dtype != branch.dtype or gain.dtype != sum_dtype(branch):
-        raise TypeError(f"no kernel adds {branch.dtype} to {residual.dtype} under a gain of {gain.dtype}")
+    if residual is not None and residual.dtype != branch.dtype:
+        raise TypeError(f"no kernel adds {branch.dtype} to {residual.dtype}")
+    if gain.dtype != sum_dtype(branch):
+        raise TypeError(f"no kernel normalises {branch.dtype} under a gain of {gain.dtype}")
     outputs, inverse_deviations = torch.empty_like(branch), gain.new_empty(branch.shape[0])
-    extension.cpu.add_norm(
-        DTYPE_CODES[branch.dtype],
-        *branch.shape,
-        *map(address, (branch, residual)),
-        for_kernel(noise),
-        *map(address, (gain, bias)),
-        epsilon,
-        *map(address, (outputs, normalized, inverse_deviations)),
-        torch.get_num_threads(),
-    )
+    results = outputs, normalized, inverse_deviations
+    launchers(branch, "layers").add_norm(branch, residual, *for_kernel(noise), gain, bias, epsilon, *results)
     return outputs, inverse_deviations
 
 
@@ -116,20 +118,28 @@ class _WeightGradients(torch.autograd.Function):
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, handle: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, inputs: Tensor, handle: Tensor, weight: Tensor, bias: Tensor
+    ) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(weight)
-        return product(inputs, weight, bias)
+        ctx.set_materialize_grads(False)
+        return product(inputs, weight, bias), inputs
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return product(upstream, ctx.saved_tensors[0].T), upstream, None, None
+    def backward(ctx: Any, upstream: Tensor, of_residual: Tensor | None) -> tuple[Tensor | None, ...]:
+        (weight,) = ctx.saved_tensors
+        of_inputs = (
+            product(upstream, weight.T) if of_residual is None else of_residual.addmm_(upstream, weight)
+        )
+        return of_inputs, upstream, None, None
 
 
 class _Gelu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor) -> Tensor:
-        outputs = _gelu(inputs, slopes := torch.empty_like(inputs))
+        slopes = torch.empty_like(inputs)
+        outputs = _gelu(inputs, slopes)
         ctx.save_for_backward(slopes)
         return outputs
 
@@ -144,7 +154,7 @@ class _AddNorm(torch.autograd.Function):
     def forward(
         ctx: Any,
         branch: Tensor,
-        residual: Tensor,
+        residual: Tensor | None,
         handle: Tensor,
         noise: Noise | None,
         gain: Tensor,
@@ -161,14 +171,15 @@ class _AddNorm(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         upstream = upstream.contiguous()
-        of_residual = torch.empty_like(upstream)
-        of_branch = of_residual if ctx.noise is None else torch.empty_like(upstream)
-        extension.cpu.add_norm_backward(
-            DTYPE_CODES[upstream.dtype],
-            *upstream.shape,
-            address(upstream),
-            for_kernel(ctx.noise),
-            *map(address, (*ctx.saved_tensors, of_branch, of_residual)),
-            torch.get_num_threads(),
+        launch = launchers(upstream, "layers").add_norm_backward
+        of_branch, of_residual = launch(upstream, *for_kernel(ctx.noise), *ctx.saved_tensors)
+        return (
+            of_branch,
+            of_residual if ctx.needs_input_grad[1] else None,
+            upstream,
+            None,
+            None,
+            None,
+            None,
+            None,
         )
-        return of_branch, of_residual, upstream, None, None, None, None, None

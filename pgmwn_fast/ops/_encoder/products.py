@@ -1,12 +1,12 @@
-"""Matrix products by the fastest library at hand, and the sums that the tape takes. None is differentiable."""
+"""Multiplies matrices by the fastest library at hand. No function here is differentiable."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pgmwn_fast.ops import extension
-from pgmwn_fast.ops.dispatch import has_layer_kernels
-from pgmwn_fast.ops.extension import DTYPE_CODES, address
+from pgmwn_fast.ops.dispatch import has_cpp_layers
+from pgmwn_fast.ops.extension import address
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
 _ONEDNN_DTYPES = {torch.float32} if _HAS_ONEDNN else set()
@@ -19,7 +19,7 @@ _FEW_ROWS = 64
 
 
 def _onednn_can_take(tensor: Tensor) -> bool:
-    return tensor.dtype in _ONEDNN_DTYPES and has_layer_kernels(tensor)
+    return tensor.dtype in _ONEDNN_DTYPES and has_cpp_layers(tensor)
 
 
 def _prefers_onednn(left: Tensor, right: Tensor) -> bool:
@@ -29,7 +29,7 @@ def _prefers_onednn(left: Tensor, right: Tensor) -> bool:
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """left [..., K] @ right [N, K].T + bias, in the dtype of `left`. `right` may come from `prepared`."""
+    """Returns left [..., K] @ right [N, K].T + bias, in the dtype of `left`. `right` may come from `prepared`."""
     right = right if right.is_mkldnn else right.to(left.dtype)
     if right.is_mkldnn or _prefers_onednn(left, right):
         return torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")
@@ -44,19 +44,28 @@ def write_product(left: Tensor, right: Tensor, out: Tensor, add: bool) -> None:
         (out.add_ if add else out.copy_)(product(left, right))
 
 
+def write_batched_product(left: Tensor, right: Tensor, out: Tensor) -> None:
+    """Puts left [L, M, K] @ right [L, K, N] into `out`. On a GPU, that may be float32 for 16-bit factors."""
+    if out.dtype == left.dtype:
+        torch.bmm(left, right, out=out)
+    else:
+        torch.bmm(left, right, out.dtype, out=out)
+
+
 def prepared(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    """A copy of `weight` for many products, in the layout that each of them would otherwise make anew."""
+    """Copies `weight` for many products, in the layout that each of them would otherwise make anew."""
     weight = weight.detach().to(dtype)
     return torch.ops.mkldnn._reorder_linear_weight(weight, 1024) if _onednn_can_take(weight) else weight
 
 
 def has_few_rows(left: Tensor) -> bool:
-    """Whether `few_rows_product` takes `left` [T, K], and is the faster. It needs vectors of 256 bits or more."""
-    return left.shape[0] <= _FEW_ROWS and left.dtype == torch.float32 and extension.cpu.panel_width() >= 16
+    """Tells whether `few_rows_product` takes `left` [T, K] and is the faster. It needs vectors of 256 bits or more."""
+    is_small = left.shape[0] <= _FEW_ROWS and left.dtype == torch.float32
+    return is_small and has_cpp_layers(left) and extension.cpu.panel_width() >= 16
 
 
 def in_panels(weight: Tensor) -> Tensor:
-    """`prepared`, for `few_rows_product`."""
+    """Copies `weight` into the layout that `few_rows_product` reads."""
     width = extension.cpu.panel_width()
     return (
         F.pad(weight.detach().float(), (0, 0, 0, -len(weight) % width))
@@ -66,7 +75,7 @@ def in_panels(weight: Tensor) -> Tensor:
 
 
 def few_rows_product(left: Tensor, panels: Tensor, bias: Tensor) -> Tensor:
-    """As `product`, by a C++ kernel."""
+    """Computes `product` by a C++ kernel, which fetches the next weights while it multiplies."""
     (count, depth, width), left, columns = panels.shape, left.contiguous(), bias.shape[0]
     if left.shape[1] != depth or bias.dtype != torch.float32:
         raise TypeError(
@@ -78,52 +87,3 @@ def few_rows_product(left: Tensor, panels: Tensor, bias: Tensor) -> Tensor:
         left.shape[0], count, depth, *map(address, (left, panels, bias, outputs)), torch.get_num_threads()
     )
     return outputs if is_whole else outputs[:, :columns].contiguous()
-
-
-def sum_dtype(tensor: Tensor) -> torch.dtype:
-    return torch.promote_types(tensor.dtype, torch.float32)
-
-
-def sample_sums(values: Tensor, owner: Tensor | None, samples: int, fused: bool) -> Tensor:
-    """[samples, F]: the rows of `values` [T, F], added up by `owner` [T]. Other owners count for nothing.
-
-    Without `owner` there is one sample. Unless `fused`, this is differentiable.
-    """
-    if not fused:
-        if owner is None:
-            return values.sum(0, keepdim=True)
-        # A product with a 0/1 matrix sums in float32 and in a fixed order; index_add does neither.
-        return (torch.arange(samples, device=values.device)[:, None] == owner).to(values.dtype) @ values
-    values, sums = values.contiguous(), values.new_empty(samples, values.shape[1], dtype=sum_dtype(values))
-    owner = None if owner is None else owner.contiguous()
-    extension.cpu.sample_sums(
-        DTYPE_CODES[values.dtype],
-        *values.shape,
-        address(values),
-        address(owner),
-        samples,
-        address(sums),
-        torch.get_num_threads(),
-    )
-    return sums
-
-
-def row_dots(left: Tensor, right: Tensor, axis: int, fused: bool) -> Tensor:
-    """For tensors of one shape, the sum of their product over all axes but `axis`."""
-    if not (
-        fused and axis == 0 and left.dtype == right.dtype and left.is_contiguous() and right.is_contiguous()
-    ):
-        if left.dtype == torch.float16:  # both factors carry the loss scale
-            left = left.float()
-        return (left * right).sum(
-            [other for other in range(left.dim()) if other != axis], dtype=sum_dtype(left)
-        )
-    dots = left.new_empty(len(left), dtype=sum_dtype(left))
-    extension.cpu.row_dots(
-        DTYPE_CODES[left.dtype],
-        len(left),
-        left.numel() // len(left),
-        *map(address, (left, right, dots)),
-        torch.get_num_threads(),
-    )
-    return dots

@@ -1,7 +1,5 @@
 """Nearest category on the C++ and Triton kernels."""
 
-import importlib
-from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -9,13 +7,13 @@ import torch
 from torch import Tensor
 
 from pgmwn_fast.ops.checks import cast, compute_dtype
+from pgmwn_fast.ops.extension import triton_kernels
 from pgmwn_fast.ops.launching import backward_needs_reference, reference_gradients, traceable
 from pgmwn_fast.ops.nearest import cpu, reference
 
 
-@cache
 def _passes(kernel: str) -> ModuleType:
-    return importlib.import_module("pgmwn_kernels.nearest") if kernel == "triton" else cpu
+    return triton_kernels("nearest") if kernel == "triton" else cpu
 
 
 def _allocate_forward(table: Tensor, rows: Tensor | None, *_: object) -> tuple[Tensor, Tensor, Tensor]:

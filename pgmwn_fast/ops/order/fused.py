@@ -28,9 +28,7 @@ def _loss_and_gradient(
 ) -> tuple[Tensor, Tensor]:
     loss, gradient = _allocate(scores)
     if kernel == "triton":
-        from pgmwn_kernels.order import order_loss
-
-        order_loss(scores, keys, group, rules, coefficients, loss, gradient)
+        extension.triton_kernels("order").order_loss(scores, keys, group, rules, coefficients, loss, gradient)
     else:
         extension.cpu.order_loss(
             *(DTYPE_CODES[scores.dtype], DTYPE_CODES[keys.dtype], scores.shape[1]),
