@@ -18,7 +18,7 @@ def write_catalogue(path, rows, categories):
     import numpy as np
     import transformers
 
-    from pgmwn_fast.settings import DEFAULT_ENCODER
+    from pgmwn_fast.models.languages import DEFAULT_ENCODER
 
     vocabulary = transformers.AutoTokenizer.from_pretrained(DEFAULT_ENCODER).get_vocab()
     words = np.array(
@@ -84,7 +84,7 @@ def main():
 
     from pgmwn_fast import train
     from pgmwn_fast.methods import categorize
-    from pgmwn_fast.tasks import finishing, fitting, run
+    from pgmwn_fast.pipeline import finishing, fitting, writers
 
     def on_step(job, step, steps):
         if step == arguments.until_step:
@@ -97,7 +97,7 @@ def main():
     announce(fitting, "audit_labels", lambda *_: "audit")
     announce(finishing, "add_ngrams", lambda *_: "n-gram model")
     announce(finishing, "calibrate", lambda *_: "held-out rows")
-    announce(run.Run, "save", lambda *_: "saving")
+    announce(writers, "write_result", lambda *_: "saving")
     status = train.main(["--data", str(path), "--out", str(path.with_suffix("")), "--overwrite", *options])
     report("done")
     sys.exit(status)

@@ -13,7 +13,7 @@ from pgmwn_fast.data.demo import demo_catalogue
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.tokens import ID_MASK, Tokens, tokenize
 from pgmwn_fast.methods.categorize import Examples
-from pgmwn_fast.settings import DEFAULT_ENCODER, MULTILINGUAL_ENCODER
+from pgmwn_fast.models.languages import DEFAULT_ENCODER, MULTILINGUAL_ENCODER
 
 DATA = Path(
     os.environ.get(

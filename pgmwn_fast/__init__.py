@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pgmwn_fast.categorizer import Categorizer
+    from pgmwn_fast.estimator.categorizer import Categorizer
     from pgmwn_fast.meta import Reweighter
 
 __all__ = ["Categorizer", "Reweighter"]
 
 # Loaded on first use, so that `--help` does not wait for torch.
-_HOME_OF = {"Categorizer": "pgmwn_fast.categorizer", "Reweighter": "pgmwn_fast.meta"}
+_MODULE_OF = {"Categorizer": "pgmwn_fast.estimator.categorizer", "Reweighter": "pgmwn_fast.meta"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOME_OF:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOME_OF[name]), name)
+    return getattr(import_module(_MODULE_OF[name]), name)

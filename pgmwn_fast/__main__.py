@@ -1,31 +1,6 @@
-"""Meta-reweighted training for long-tailed product catalogues with wrong labels."""
+"""Runs any command as `python -m pgmwn_fast COMMAND`."""
 
-import argparse
-import sys
-from collections.abc import Sequence
-
-from pgmwn_fast import add_categories, compare, doctor, evaluate, export, predict, remove_categories, train
-
-_COMMANDS = {
-    "train": train,
-    "predict": predict,
-    "evaluate": evaluate,
-    "compare": compare,
-    "add-categories": add_categories,
-    "remove-categories": remove_categories,
-    "export": export,
-    "doctor": doctor,
-}
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
-    parser = argparse.ArgumentParser(prog="pgmwn-fast", description=__doc__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in _COMMANDS.items():
-        commands.add_parser(name, help=module.__doc__)
-    return _COMMANDS[parser.parse_args(argv[:1]).command].main(argv[1:])
-
+from pgmwn_fast.cli.main import main
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -1,52 +1,6 @@
-"""Score saved models on labelled titles or pairs, and print the metrics as JSON."""
+"""Runs the `evaluate` command as `python -m pgmwn_fast.evaluate`."""
 
-import argparse
-import json
-import sys
-from collections.abc import Sequence
-from contextlib import nullcontext
-from pathlib import Path
-
-from pgmwn_fast.command_line import Parser, run_command
-from pgmwn_fast.errors import UserError
-from pgmwn_fast.model_options import add_model_options, evaluation, limit_for, open_models
-from pgmwn_fast.report.outputs import output_file, refuse_to_replace
-
-
-def _evaluate(arguments: argparse.Namespace) -> None:
-    from pgmwn_fast.report.acceptance import acceptance
-    from pgmwn_fast.report.evaluation import Evaluation, side_by_side, write_category_scores
-
-    def evaluated(arguments: argparse.Namespace) -> Evaluation:
-        models, gains = open_models(arguments)
-        limit = limit_for(models, arguments)
-        result = evaluation(models, arguments, arguments.data, "test", gains)
-        if limit is not None:
-            result.metrics["acceptance"] = acceptance(limit, arguments.min_precision, result.predictions)
-        return result
-
-    if arguments.out:
-        refuse_to_replace(arguments.out, {"--data": [arguments.data], "--valid": [arguments.valid]})
-    with output_file(arguments.out, arguments.overwrite) if arguments.out else nullcontext() as out:
-        first, second = evaluated(arguments), None
-        if arguments.against:
-            other = {"model": [arguments.against], "weights": None, "locales": None}
-            second = evaluated(argparse.Namespace(**vars(arguments) | other))
-            if bool(first.data.queries) != bool(second.data.queries):
-                raise UserError("--against was trained for another --task than --model")
-        if out:
-            write_category_scores(out, first, second)
-    print(json.dumps(first.metrics if second is None else side_by_side(first, second), indent=2))
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser("evaluate", __doc__)
-    add_model_options(parser)
-    parser.add_argument("--against", type=Path, metavar="DIR", help="another model, to set beside --model")
-    parser.add_argument("--out", type=Path, metavar="FILE", help="a table of scores per category")
-    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
-    return run_command(parser, _evaluate, argv)
-
+from pgmwn_fast.cli.evaluate import main
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -1,42 +1,6 @@
-"""Copy a file of product titles or of query-product pairs, adding each row's prediction and its confidence."""
+"""Runs the `predict` command as `python -m pgmwn_fast.predict`."""
 
-import argparse
-import sys
-from collections.abc import Sequence
-from pathlib import Path
-
-from pgmwn_fast.command_line import Parser, run_command
-from pgmwn_fast.errors import UserError
-from pgmwn_fast.model_options import add_model_options, limit_for, open_models
-from pgmwn_fast.report.outputs import output_file
-
-
-def _predict(arguments: argparse.Namespace) -> None:
-    if arguments.top_k < 1:
-        raise UserError(f"--top-k must be at least 1, not {arguments.top_k}")
-    with output_file(arguments.out, arguments.overwrite) as out:
-        from pgmwn_fast.data.formats.source import FileOptions
-        from pgmwn_fast.tasks.serving import Answers, write_predictions
-
-        models, gains = open_models(arguments)
-        reading = models.card.reading.for_other_file(arguments.text_column, None, arguments.query_column)
-        options = FileOptions(arguments.encoding, arguments.sheet, arguments.products)
-        answers = Answers(models, arguments.top_k, gains, limit_for(models, arguments))
-        rows = write_predictions(answers, arguments.data, out, reading, options, arguments.exact)
-    print(f"Wrote {rows} rows to {arguments.out}")
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser("predict", __doc__)
-    add_model_options(parser)
-    out_help = "the file to write: CSV, or by its ending .tsv, .xlsx, .json, .jsonl or .parquet"
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help=out_help)
-    exact_help = "CSV for a program, not a spreadsheet: no apostrophe before formulas, no byte-order mark"
-    parser.add_argument("--exact", action="store_true", help=exact_help)
-    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
-    parser.add_argument("--top-k", type=int, default=1, metavar="K", help="categories per row (default: 1)")
-    return run_command(parser, _predict, argv)
-
+from pgmwn_fast.cli.predict import main
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

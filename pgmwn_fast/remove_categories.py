@@ -1,28 +1,6 @@
-"""Copy a model without some of its categories. Their products go to the next best."""
+"""Runs the `remove-categories` command as `python -m pgmwn_fast.remove_categories`."""
 
-import argparse
-import sys
-from collections.abc import Sequence
-
-from pgmwn_fast.command_line import Parser, run_command
-from pgmwn_fast.model_options import add_copy_options, model_copy
-
-
-def _remove(arguments: argparse.Namespace) -> None:
-    with model_copy(arguments) as staging:
-        from pgmwn_fast.categorizer import Categorizer
-
-        model = Categorizer.load(arguments.model).remove_categories(arguments.name)
-        model.save(staging)
-    print(f"The model in {arguments.out} has {len(model.card_.categories)} categories.")
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser("remove-categories", __doc__)
-    add_copy_options(parser)
-    parser.add_argument("--name", nargs="+", action="extend", required=True, metavar="CATEGORY")
-    return run_command(parser, _remove, argv)
-
+from pgmwn_fast.cli.remove_categories import main
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

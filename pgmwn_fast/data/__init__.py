@@ -1,1 +1,1 @@
-"""Reading, splitting, tokenising and packing."""
+"""Reads catalogues, settles their labels, splits them, and turns their texts into batches of tokens."""

@@ -1,4 +1,4 @@
-"""Labelled titles or query-product pairs, from a file or from lists."""
+"""Reads labelled titles or query-product pairs, from a file or from lists."""
 
 import logging
 from collections import defaultdict
@@ -8,10 +8,10 @@ from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
-from pgmwn_fast.data.cells import cell_text, join_text
 from pgmwn_fast.data.choice import describe_choice, describe_examples, warn_of_leaks
 from pgmwn_fast.data.columns import ID_NAMES, SPLIT_NAMES
-from pgmwn_fast.data.formats.source import DEFAULT_OPTIONS, FileOptions
+from pgmwn_fast.data.io.cells import cell_text, join_text
+from pgmwn_fast.data.io.source import DEFAULT_OPTIONS, FileOptions
 from pgmwn_fast.data.label_column import LabelColumn
 from pgmwn_fast.data.labels import category_indices, category_names
 from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS
@@ -73,16 +73,21 @@ class Catalogue:
         return [row for row, name in enumerate(self.parts or ()) if name == part]
 
     def part(self, name: str) -> "Catalogue":
-        """The rows that the `split` column marks so. If it marks none, all."""
-        if len(rows := self.rows_in(name)) in (0, len(self)):
+        """Returns the rows that the `split` column marks with `name`, or all rows if it marks none so."""
+        rows = self.rows_in(name)
+        if len(rows) in (0, len(self)):
             return self
         logger.info("Taking the %d rows whose split is %r.", len(rows), name)
         return self.select(rows)
 
+    def _columns(self) -> dict[str, Any]:
+        """Returns those columns that this catalogue has."""
+        return {name: getattr(self, name) for name in _COLUMNS if getattr(self, name)}
+
     def select(self, indices: Iterable[int]) -> "Catalogue":
         indices = list(indices)
         columns: dict[str, Any] = {
-            name: (cells := getattr(self, name)) and [cells[i] for i in indices] for name in _COLUMNS
+            name: [cells[i] for i in indices] for name, cells in self._columns().items()
         }
         return replace(self, rows_read=len(indices), unlabelled=None, **columns)
 
@@ -102,10 +107,7 @@ class Catalogue:
         """Undoes `labelled`."""
         if self.unlabelled is None:
             return self
-        columns: dict[str, Any] = {
-            name: (cells := getattr(self, name)) and cells + getattr(self.unlabelled, name)
-            for name in _COLUMNS
-        }
+        columns = {name: cells + getattr(self.unlabelled, name) for name, cells in self._columns().items()}
         joined = replace(self, **columns)
         in_order = joined.select(sorted(range(len(joined)), key=joined.row_numbers.__getitem__))
         return replace(in_order, rows_read=self.rows_read)
@@ -118,7 +120,7 @@ def catalogue_of(
     groups: Sequence[Any] | None = None,
     known: Sequence[str] = (),
 ) -> Catalogue:
-    """The catalogue that a file with these columns would give."""
+    """Builds the catalogue that a file with these columns would give."""
     for name, cells in (("label", labels), ("group", groups)):
         if cells is not None and len(cells) != len(titles):
             raise UserError(
@@ -140,7 +142,7 @@ def read_catalogue(
     options: FileOptions = DEFAULT_OPTIONS,
     known: Sequence[str] = (),
 ) -> Catalogue:
-    """`known` are the categories of the training data, when this file is to be scored against it."""
+    """Reads a labelled file. `known` are the training data's categories, if the file is to be scored against it."""
     group_names = [[reading.group_column]] if reading.group_column else []
     source = TextColumns.of(path, reading, options, [reading.label_names(), *group_names])
     table, text_names = source.table, source.names
@@ -165,10 +167,8 @@ def read_catalogue(
     titles: list[str] = []
     cells: defaultdict[str, list[str]] = defaultdict(list)
     columns, count = [*source.columns, label_column], len(source.columns)
-    records, header = (
-        table.records([*columns, *extras.values()]),
-        [table.header[column] for column in columns],
-    )
+    records = table.records([*columns, *extras.values()])
+    header = [table.header[column] for column in columns]
     while chunk := list(islice(records, _CHUNK_ROWS)):
         labels.extend([record[count] for record in chunk])
         if not titles:
@@ -213,6 +213,7 @@ def _parts_named(cells: list[str], labels: list[str], path: Path) -> list[str]:
 
 
 def _titled_rows(titles: list[str], column: LabelColumn, cells: Mapping[str, list[str]]) -> Catalogue:
+    """Builds a catalogue of the rows that have a title, with the further columns in `cells`."""
     labels, reading = column.resolve(titles)
     used: dict[str, Any] = {name: list(compress(values, titles)) or None for name, values in cells.items()}
     return Catalogue(

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from pgmwn_fast.data.cells import cell_text
 from pgmwn_fast.data.columns import LABEL_NAMES, RELEVANCE_NAMES, TEXT_NAMES, plain_name
+from pgmwn_fast.data.io.cells import cell_text
+from pgmwn_fast.data.io.table import Table
 from pgmwn_fast.data.labels import label_key
 from pgmwn_fast.data.reading import Reading
-from pgmwn_fast.data.table import Table
 
 _CHARACTERS_TO_COMPARE = 500
 
@@ -20,14 +20,8 @@ def describe_choice(
 ) -> None:
     label = f" Label: {label_name}." if label_name else ""
     logger.info("%s (%s). Text: %s.%s", table.path, table.content.description, " + ".join(text_names), label)
-    choices = (
-        (text_names[0], TEXT_NAMES, "--text-column"),
-        (
-            label_name,
-            RELEVANCE_NAMES if reading.has_queries else (*LABEL_NAMES, "subcategory"),
-            "--label-column",
-        ),
-    )
+    label_names = RELEVANCE_NAMES if reading.has_queries else (*LABEL_NAMES, "subcategory")
+    choices = (text_names[0], TEXT_NAMES, "--text-column"), (label_name, label_names, "--label-column")
     for column, usual, option in choices:
         names = set(map(plain_name, usual))
         others = [
@@ -42,7 +36,7 @@ def describe_choice(
 
 
 def describe_examples(titles: Sequence[str], labels: Sequence[str], queries: Sequence[str] | None) -> None:
-    """One is beyond ASCII, if any is: it shows whether the encoding is right."""
+    """Logs three rows. One is beyond ASCII, if any is, since that shows whether the encoding is right."""
     unusual = next((row for row, title in enumerate(titles) if not title[:70].isascii()), len(titles) - 1)
     for row in dict.fromkeys([0, len(titles) // 2, unusual]):
         query = f"{queries[row][:50]!r} and " if queries else ""
@@ -50,7 +44,7 @@ def describe_examples(titles: Sequence[str], labels: Sequence[str], queries: Seq
 
 
 def warn_of_leaks(table: Table, text_names: Sequence[str], records: Sequence[Sequence[Any]]) -> None:
-    """Each record starts with the cells of the text columns, then has the label."""
+    """Warns of a text column that mostly equals the label. Each record has the text cells, then the label."""
     *texts, labels = (
         [label_key(cell_text(record[place])[:_CHARACTERS_TO_COMPARE]) for record in records]
         for place in range(len(text_names) + 1)

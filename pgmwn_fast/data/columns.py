@@ -1,4 +1,4 @@
-"""The usual names of a catalogue's columns, and how a name is matched."""
+"""Lists the usual names of a catalogue's columns, and matches a name against them."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -50,7 +50,7 @@ PRODUCT_DETAILS: Wanted = (
 
 @lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
-    """Without case, accents, spaces or punctuation: `Product_Title` and `productTitle` are one name."""
+    """Drops case, accents, spaces and punctuation, so that `Product_Title` and `productTitle` are one name."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name[:200]).casefold())) or name[:200]
 
 

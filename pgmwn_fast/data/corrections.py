@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pgmwn_fast.data.catalogue import Catalogue
-from pgmwn_fast.data.cells import cell_text, unguarded
 from pgmwn_fast.data.columns import ID_NAMES, LABEL_NAMES, REVIEWED_NAMES
+from pgmwn_fast.data.io.cells import cell_text, unguarded
+from pgmwn_fast.data.io.table import open_table
 from pgmwn_fast.data.labels import LabelRules, category_names, label_key, suggestion
 from pgmwn_fast.data.relevance import in_one_spelling
-from pgmwn_fast.data.table import open_table
 from pgmwn_fast.errors import UserError
 
 _NUMBER = re.compile(r"[+-]?\d{1,40}(?:[.,]\d{1,40})?(?:E\+\d\d)?", re.IGNORECASE)
@@ -25,9 +25,9 @@ logger = logging.getLogger(__name__)
 
 
 class _Review(NamedTuple):
-    """The cells of a line. Those of a missing column are empty."""
+    """The cells of one reviewed record. Those of a missing column are empty."""
 
-    place: str
+    location: str
     category: str
     id: str
     row: str
@@ -36,17 +36,19 @@ class _Review(NamedTuple):
 
 
 def with_corrections(data: Catalogue, paths: Sequence[Path], known: Sequence[str] = ()) -> Catalogue:
-    """`data` with the reviewed labels, and those rows marked. `known` are categories beside its own."""
+    """Returns `data` with the reviewed labels, and those rows marked. `known` are categories beside its own."""
     rows, names = data.every_row(), category_names([*data.labels, *known])
     reviews = [review for path in paths for review in _reviews(path, data.id_column)]
     name_of, finder = _categories_of(reviews, data, names), _RowFinder(rows)
     labels, first_review = list(rows.labels), dict[int, _Review]()
     for review in reviews:
         for row in finder.rows_of(review):
-            first, labels[row] = first_review.setdefault(row, review), name_of[review.category]
+            first = first_review.setdefault(row, review)
+            labels[row] = name_of[review.category]
             if name_of[first.category] != labels[row]:
                 raise UserError(
-                    f"{review.place} gives {review.category!r} to a row that {first.place} gives {first.category!r}"
+                    f"{review.location} gives {review.category!r} to a row that "
+                    f"{first.location} gives {first.category!r}"
                 )
     changed = sum(label_key(labels[row]) != label_key(rows.labels[row]) for row in first_review)
     logger.info("--corrections: %d rows were reviewed, and %d have a new label.", len(first_review), changed)
@@ -76,7 +78,7 @@ def _reviews(path: Path, id_column: str | None) -> Iterator[_Review]:
 
 
 def _categories_of(reviews: Sequence[_Review], data: Catalogue, names: Sequence[str]) -> dict[str, str]:
-    """From each reviewed cell to its category, or to "" for a placeholder."""
+    """Maps each reviewed cell to its category, or to "" for a placeholder."""
     first = {review.category: review for review in reversed(reviews)}
     rules, by_key = LabelRules(first, data.reading, names), {label_key(name): name for name in names}
     name_of = {}
@@ -85,29 +87,30 @@ def _categories_of(reviews: Sequence[_Review], data: Catalogue, names: Sequence[
         label = in_one_spelling([label], names)[0] if data.queries else label
         if not label or label_key(label) in by_key:
             name_of[cell] = by_key.get(label_key(label), "")
-        elif len(codes := [name for name in names if _could_become(name, label)]) == 1:
-            name_of[cell] = codes[0]
-        else:
+            continue
+        codes = [name for name in names if _could_become(name, label)]
+        if len(codes) != 1:
             raise UserError(
-                f"{review.place}: {cell!r} is not a category of --data.{suggestion(label, names)} "
+                f"{review.location}: {cell!r} is not a category of --data.{suggestion(label, names)} "
                 "To start a new one, label a row of --data with it"
             )
+        name_of[cell] = codes[0]
     return name_of
 
 
 def _could_become(original: str, saved: str) -> bool:
-    """A spreadsheet takes digits for a number: 007 comes back as 7, and a barcode as 4.00638E+12."""
+    """Tells whether a spreadsheet could have saved `original` so: 007 as 7, or a barcode as 4.00638E+12."""
     if not (_NUMBER.fullmatch(original) and _NUMBER.fullmatch(saved)):
         return False
     before, after = (Decimal(text.replace(",", ".")) for text in (original, saved))
-    last_digit = (
-        int(after.as_tuple().exponent) if "e" in saved.lower() else after.adjusted() + 1 - _SPREADSHEET_DIGITS
-    )
+    last_digit = after.adjusted() + 1 - _SPREADSHEET_DIGITS
+    if "e" in saved.lower():  # only the digits that were shown are left
+        last_digit = int(after.as_tuple().exponent)
     return abs(before - after) < Decimal(10) ** last_digit
 
 
 def _letters(text: str) -> str:
-    """Without all that a save in a narrow encoding may turn into question marks."""
+    """Drops all that a save in a narrow encoding may turn into question marks."""
     return re.sub("[^0-9a-z]", "", text.lower())
 
 
@@ -143,7 +146,11 @@ class _RowFinder:
         return self._index(map(str, self._rows.row_numbers))
 
     def rows_of(self, review: _Review) -> list[int]:
-        """Where several rows fit, the text and then the row number choose. Rows that are alike in all are all meant."""
+        """Finds the rows that a review means.
+
+        Where several fit, the text and then the row number choose. Rows that are alike in all of these are all
+        meant.
+        """
         data = self._rows
 
         def has_text(row: int) -> bool:
@@ -158,7 +165,8 @@ class _RowFinder:
                 alike = self._by_words.get(" ".join(review.title.split()), ())
             return [row for row in alike if has_text(row) and fits(row)]
 
-        if (ids := data.ids) and review.id:
+        ids = data.ids
+        if ids and review.id:
             with_id, sought = self._by_id.get(review.id, []), f"the id {review.id!r}"
             rows = list(filter(has_text, with_id))
             if not rows and _NUMBER.fullmatch(review.id):
@@ -170,7 +178,7 @@ class _RowFinder:
             rows, sought = self._by_number.get(review.row, []), f"the number {review.row!r}"
         else:
             lack = "--data has no id column" if review.id else "it has no id"
-            raise UserError(f"{review.place} names no row: {lack}, and the line has no 'title' or 'row'")
+            raise UserError(f"{review.location} names no row: {lack}, and the line has no 'title' or 'row'")
         if not rows:
-            raise UserError(f"{review.place}: no row of --data has {sought}. Mend or delete that line")
+            raise UserError(f"{review.location}: no row of --data has {sought}. Mend or delete that line")
         return [row for row in rows if str(data.row_numbers[row]) == review.row] or rows

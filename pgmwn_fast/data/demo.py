@@ -1,4 +1,4 @@
-"""A synthetic catalogue with a long tail and wrong labels, for trying the product with no data."""
+"""Makes up a catalogue with a long tail and wrong labels, for trying the product with no data."""
 
 from dataclasses import replace
 
@@ -42,7 +42,7 @@ DEMO_WRONG_SHARE = 0.15
 
 
 def demo_catalogue(rows: int = DEMO_ROWS, seed: int = 0) -> Catalogue:
-    """Category sizes follow Zipf's law, and `DEMO_WRONG_SHARE` of the labels are drawn again at random."""
+    """Makes titles whose categories follow Zipf's law. `DEMO_WRONG_SHARE` of the labels are drawn again."""
     generator = np.random.default_rng(seed)
     names = list(_PRODUCTS)
     shares = 1 / np.arange(1, len(names) + 1)
@@ -52,14 +52,13 @@ def demo_catalogue(rows: int = DEMO_ROWS, seed: int = 0) -> Catalogue:
         brand = "".join(generator.choice(half.split()) for half in _BRAND_HALVES)
         words = (generator.choice(options) for options in (_QUALITIES, _PRODUCTS[name].split("|"), _ENDINGS))
         titles.append("{} {} {}, {}".format(brand, *words))
-        labels.append(
-            str(generator.choice(names, p=shares)) if generator.random() < DEMO_WRONG_SHARE else name
-        )
+        is_redrawn = generator.random() < DEMO_WRONG_SHARE
+        labels.append(str(generator.choice(names, p=shares)) if is_redrawn else name)
     return Catalogue(titles, labels, list(range(1, rows + 1)), rows_read=rows)
 
 
 def demo_pairs(rows: int = DEMO_ROWS, seed: int = 0) -> Catalogue:
-    """Each query names a title's product, another of its category, or one of another category."""
+    """Makes pairs whose query names the title's product, another of its category, or one of another category."""
     demo, generator = demo_catalogue(rows, seed), np.random.default_rng(seed)
     category_of = {product: name for name, products in _PRODUCTS.items() for product in products.split("|")}
     labels = generator.choice(["Exact", "Substitute", "Irrelevant"], rows, p=[0.6, 0.25, 0.15]).tolist()
@@ -67,9 +66,10 @@ def demo_pairs(rows: int = DEMO_ROWS, seed: int = 0) -> Catalogue:
     for title, label in zip(demo.titles, labels, strict=True):
         own = title.split(maxsplit=2)[2].partition(",")[0]
         relations = {
-            product: "Exact" if product == own else "Substitute" if name == category_of[own] else "Irrelevant"
+            product: "Substitute" if name == category_of[own] else "Irrelevant"
             for product, name in category_of.items()
         }
+        relations[own] = "Exact"
         product = generator.choice([product for product, relation in relations.items() if relation == label])
         queries.append(f"{generator.choice(_QUALITIES)} {product}")
     return replace(demo, labels=labels, queries=queries, reading=Reading(has_queries=True))

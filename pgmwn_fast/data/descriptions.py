@@ -1,13 +1,14 @@
-"""The file of `--categories`: what each category code means."""
+"""Reads the file that says what each category code means."""
 
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
-from pgmwn_fast.data.cells import cell_text, join_text
 from pgmwn_fast.data.columns import LABEL_NAMES
+from pgmwn_fast.data.io.cells import cell_text, join_text
+from pgmwn_fast.data.io.table import open_table
 from pgmwn_fast.data.labels import label_key
-from pgmwn_fast.data.table import open_table
 from pgmwn_fast.errors import UserError
 
 _CODE_NAMES = ("code", "category code", "category id", "id", "label", *LABEL_NAMES)
@@ -20,15 +21,13 @@ def read_descriptions(path: Path) -> dict[str, str]:
     table = open_table(path, [_CODE_NAMES, _DESCRIPTION_NAMES])
     code = table.find(_CODE_NAMES)
     description = table.find([name for name in _DESCRIPTION_NAMES if table.find([name]) != code])
+    is_one_object = table.content.description == "JSON" and len(list(islice(table.records(), 2))) == 1
     if code is not None and description is not None:
         pairs = list(table.records([code, description]))
-    elif table.content.description == "JSON" and len(records := list(table.records())) == 1:
-        pairs = list(zip(table.header, records[0], strict=True))  # one object, from codes to descriptions
-    elif len(table.header) == 2:
-        pairs = [
-            table.header,
-            *table.records(),
-        ]  # the first row may be a header or not: no label will match one
+    elif is_one_object:  # from codes to descriptions
+        pairs = list(zip(table.header, next(table.records()), strict=True))
+    elif len(table.header) == 2:  # the first row may be a header or not: no label will match one
+        pairs = [table.header, *table.records()]
     else:
         raise UserError(
             f"--categories {path} needs the columns 'code' and 'description', and has {table.header[:20]}"

@@ -1,4 +1,4 @@
-"""64-bit keys for texts, and the search for them."""
+"""Hashes texts to 64-bit keys, and searches among such keys."""
 
 import hashlib
 from collections.abc import Iterable
@@ -13,8 +13,8 @@ def hashes(texts: Iterable[bytes], seed: int = 0) -> np.ndarray:
     return np.frombuffer(digests, dtype="<u8")
 
 
-def places_in(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """For each of `wanted`, its first index in `keys`, or -1."""
+def find_keys(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Returns the first index in `keys` of each of `wanted`, or -1."""
     order = np.argsort(keys, kind="stable")
-    places = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
-    return np.where(keys[places] == wanted, places, -1)
+    indices = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
+    return np.where(keys[indices] == wanted, indices, -1)

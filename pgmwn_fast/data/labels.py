@@ -1,4 +1,4 @@
-"""From the cells of a label column to categories: spellings, paths, several paths in a cell, and placeholders."""
+"""Turns a label column's cells into categories, across spellings, paths, several paths in a cell and placeholders."""
 
 import ast
 import html
@@ -14,21 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgmwn_fast.data.cells import join_text, unguarded
+from pgmwn_fast.data.io.cells import join_text, unguarded
 from pgmwn_fast.data.reading import Reading
 
 # What shop software calls a product with no category.
 PLACEHOLDERS = (
     *("Uncategorized", "Uncategorised", "Unkategorisiert", "Non classé", "Sin categorizar", "Sin categoría"),
-    *(
-        "Sem categoria",
-        "Senza categoria",
-        "Geen categorie",
-        "Bez kategorii",
-        "Без категории",
-        "未分類",
-        "未分类",
-    ),
+    *("Sem categoria", "Senza categoria", "Geen categorie", "Bez kategorii", "Без категории"),
+    *("未分類", "未分类"),
 )
 _ARROW = re.compile("(?:[>\u203a\u2192]|&gt;|(?<= )\u00bb(?= ))+")
 _OTHER_SEPARATORS = ("::", "|", "/")
@@ -40,13 +33,13 @@ _LEVELS_TO_READ = 3
 
 @lru_cache(maxsize=1 << 16)
 def label_key(label: str) -> str:
-    """Labels that differ only in case, spacing, HTML entities or Unicode form are one category."""
+    """Normalises a label, so that those which differ only in case, spacing, entities or Unicode form are equal."""
     plain = _ARROW.sub(" > ", _INVISIBLE.sub("", html.unescape(label)))
     return " ".join(unicodedata.normalize("NFKC", plain).casefold().split())
 
 
 def category_names(labels: Iterable[str]) -> list[str]:
-    """One name per category, in its commonest spelling."""
+    """Returns one name per category, in its commonest spelling."""
     names: dict[str, str] = {}
     for label, _ in Counter(labels).most_common():
         names.setdefault(label_key(label), label)
@@ -54,7 +47,7 @@ def category_names(labels: Iterable[str]) -> list[str]:
 
 
 def category_indices(labels: Sequence[str], names: Sequence[str]) -> np.ndarray:
-    """Each label's index in `names`. Labels that are not there get indices from len(names) upwards."""
+    """Returns each label's index in `names`. Labels that are not there get indices from len(names) upwards."""
     index_of_key = {label_key(name): index for index, name in enumerate(names)}
     index_of = {
         label: index_of_key.setdefault(label_key(label), len(index_of_key)) for label in dict.fromkeys(labels)
@@ -63,7 +56,7 @@ def category_indices(labels: Sequence[str], names: Sequence[str]) -> np.ndarray:
 
 
 def suggestion(label: str, names: Sequence[str]) -> str:
-    """A sentence that offers the name closest to an unknown label, or nothing."""
+    """Returns a sentence that offers the name closest to an unknown label, or nothing."""
     key, name_of = label_key(label), {label_key(name): name for name in names}
     close = [path for path in name_of if path.endswith(f" > {key}")] or get_close_matches(key, name_of, 1)
     return f" Did you mean {name_of[close[0]]!r}?" if close else ""
@@ -75,7 +68,7 @@ def _levels(path: str, separator: str | None) -> list[str]:
 
 
 def category_texts(categories: Sequence[str], reading: Reading) -> list[str]:
-    """The leaf comes first, so that no cut at the encoder's length loses it. Its nearest parents follow."""
+    """Words each category for the encoder: its leaf first, so that no cut loses it, then its nearest parents."""
     descriptions = {label_key(code): text for code, text in reading.descriptions.items()}
     paths = []
     for name in categories:
@@ -88,7 +81,7 @@ def category_texts(categories: Sequence[str], reading: Reading) -> list[str]:
 
 
 def _listed_paths(cell: str) -> list[str] | None:
-    """The paths of a cell that holds a list of levels, a list of paths, or objects with names."""
+    """Parses a cell that holds a list of levels, a list of paths, or objects with names. Others give None."""
     if not re.match(r"""\[\s*[\[\]{"']|\{\s*["']""", cell):
         return None
     for parse in (json.loads, ast.literal_eval):  # pandas writes a list into a CSV cell as a Python literal
@@ -120,7 +113,10 @@ class LabelRules:
     def __init__(
         self, cells: Iterable[str], reading: Reading, known: Sequence[str] = (), commas_separate: bool = False
     ) -> None:
-        """`known` are a model's categories. With `commas_separate`, the file escapes a comma inside a name."""
+        """Studies the cells, and a model's `known` categories.
+
+        With `commas_separate`, every comma ends a path, and the file escapes a comma inside a name.
+        """
         paths = [path for cell in (*cells, *known) for path in self._paths(cell, split_text=False) if path]
         self.separator = reading.category_separator or _usual_separator(paths)
         self._depth, self._commas_separate = reading.category_depth, commas_separate
@@ -130,42 +126,42 @@ class LabelRules:
         self._ignored = {self._keys(label) for label in (*PLACEHOLDERS, *reading.ignored_labels)}
 
     def read(self, cell: str) -> Label:
-        given = [(keys, path) for path in self._paths(cell) if (keys := self._keys(path))]
-        paths = [
-            path
-            for keys, path in given
-            if not any(keys[:depth] in self._ignored for depth in range(1, len(keys) + 1))
-        ]
+        given = [path for path in self._paths(cell) if self._keys(path)]
+        paths = [path for path in given if not self._is_ignored(self._keys(path))]
         name = max(paths, key=lambda path: len(self._keys(path)), default="")
-        if self._depth and len(levels := _levels(name, self.separator)) > self._depth:
-            joint = (
-                f" {self.separator} "
-                if self.separator == ">" or f" {self.separator} " in name
-                else self.separator
-            )
+        levels = _levels(name, self.separator)
+        if self._depth and len(levels) > self._depth:
+            is_spaced = self.separator == ">" or f" {self.separator} " in name
+            joint = f" {self.separator} " if is_spaced else self.separator
             name = joint.join(levels[: self._depth])
         return Label(name, len(paths), len(paths) < len(given))
+
+    def _is_ignored(self, keys: tuple[str, ...]) -> bool:
+        return any(keys[:depth] in self._ignored for depth in range(1, len(keys) + 1))
 
     def _keys(self, path: str) -> tuple[str, ...]:
         return tuple(filter(None, map(label_key, _levels(path, self.separator) or [path])))
 
     def _paths(self, cell: str, split_text: bool = True) -> list[str]:
         cell = unguarded(cell.strip())
-        if (listed := _listed_paths(cell)) is not None:
+        listed = _listed_paths(cell)
+        if listed is not None:
             return listed
         if not split_text:
             return [cell]
         marks = [mark for mark in _BETWEEN_PATHS.finditer(cell) if mark[1] and mark[1] not in self.separator]
         paths, start = [], 0
         for mark, end in zip(marks, [*(mark.start() for mark in marks[1:]), len(cell)], strict=False):
-            before, after = cell[start : mark.start()], (cell[mark.end() : end], cell[mark.end() :][:200])
-            if mark[1] == "," if self._commas_separate else self._ends_path(before, mark[1], *after):
+            before, piece = cell[start : mark.start()], cell[mark.end() : end]
+            if self._ends_path(before, mark[1], piece, cell[mark.end() : mark.end() + 200]):
                 paths.append(before)
                 start = mark.end()
         return [path.replace("\\,", ",").strip() for path in (*paths, cell[start:])]
 
     def _ends_path(self, before: str, mark: str, piece: str, rest: str) -> bool:
-        """A comma is part of a name, unless a top-level category of this file follows it."""
+        """Tells whether `mark` ends a path. A comma does only if a top-level category of this file follows it."""
+        if self._commas_separate:
+            return mark == ","
         if not self.has_paths:
             return False
         first, second = self._keys(before), self._keys(piece)
@@ -173,14 +169,16 @@ class LabelRules:
             return False
         if mark in "|\n" and len(first) + len(second) > 2:
             return True
-        starts_path = second[0] in self._roots or not self._roots.isdisjoint(
-            self._keys(rest)[:1]
-        )  # a root may have a comma
+        # A root may have a comma of its own, so the rest of the cell is tried as well.
+        starts_path = second[0] in self._roots or not self._roots.isdisjoint(self._keys(rest)[:1])
         return starts_path and (len(first) > 1 or len(second) > 1 or first[0] in self._roots)
 
 
 def _usual_separator(paths: Sequence[str]) -> str:
-    """A bar or a slash is often part of a name, so it counts only when most labels have one and none has an arrow."""
+    """Guesses what lies between the levels of the paths.
+
+    A bar or a slash is often part of a name, so it counts only when most labels have one and none has an arrow.
+    """
     if not any(map(_ARROW.search, paths)):
         for separator in _OTHER_SEPARATORS:
             if 2 * sum(separator in path for path in paths) > len(paths):

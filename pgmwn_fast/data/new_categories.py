@@ -1,25 +1,26 @@
-"""The file of `add-categories`: a category per row, with or without a title."""
+"""Reads the file of `add-categories`, which has a category per row, with or without a title."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from pgmwn_fast.data.cells import join_text
-from pgmwn_fast.data.formats.source import FileOptions
+from pgmwn_fast.data.io.cells import join_text
+from pgmwn_fast.data.io.source import FileOptions
+from pgmwn_fast.data.io.table import open_table
 from pgmwn_fast.data.label_column import LabelColumn
 from pgmwn_fast.data.labels import category_indices, category_names
 from pgmwn_fast.data.reading import Reading
-from pgmwn_fast.data.table import open_table
 from pgmwn_fast.errors import UserError
 
 
 def read_new_categories(
     path: Path, reading: Reading, options: FileOptions, known: Sequence[str]
 ) -> dict[str, list[str]]:
-    """Each category's titles. A file with only the category column gives names alone."""
+    """Returns each category's titles. A file with only the category column gives names alone."""
     table = open_table(path, [reading.label_names(), *reading.text_names()], options)
     label = table.require(reading.label_names(), "--label-column")
     text = [table.require(names, "--text-column") for names in reading.text_names() if len(table.header) > 1]
-    if not (records := list(table.records([label, *text]))):
+    records = list(table.records([label, *text]))
+    if not records:
         raise UserError(f"{path} has no rows")
     column = LabelColumn(str(path), reading, known)
     column.extend([record[0] for record in records])

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pgmwn_fast.data.cells import cell_text, join_text
 from pgmwn_fast.data.columns import LOCALE_NAMES, PRODUCT_ID_NAMES, Wanted
-from pgmwn_fast.data.formats.source import Content
-from pgmwn_fast.data.table import Table, open_table
+from pgmwn_fast.data.io.cells import cell_text, join_text
+from pgmwn_fast.data.io.source import Content
+from pgmwn_fast.data.io.table import Table, open_table
 from pgmwn_fast.errors import UserError
 
 _CHARACTERS_PER_CELL = 4000  # more than 512 tokens hold
@@ -19,14 +19,17 @@ logger = logging.getLogger(__name__)
 
 
 def with_products(pairs: Table, path: Path | None, wanted: Wanted) -> Table:
-    """`pairs`, followed by those `wanted` columns that it lacks and the products file has.
+    """Returns `pairs`, followed by those `wanted` columns that it lacks and the products file has.
 
     Rows are matched by product id, and by locale if both files have one. A pair with no product gets empty cells.
     """
-    if path is None or not (lacking := [names for names in wanted if pairs.find(names) is None]):
+    if path is None:
+        return pairs
+    lacking = [names for names in wanted if pairs.find(names) is None]
+    if not lacking:
         return pairs
     products = open_table(path, [PRODUCT_ID_NAMES, *lacking], replace(pairs.source.options, sheet=None), True)
-    added = [column for names in lacking if (column := products.find(names)) is not None]
+    added = [column for column in map(products.find, lacking) if column is not None]
     keys = [PRODUCT_ID_NAMES]
     if pairs.find(LOCALE_NAMES) is not None and products.find(LOCALE_NAMES) is not None:
         keys.append(LOCALE_NAMES)
@@ -36,12 +39,14 @@ def with_products(pairs: Table, path: Path | None, wanted: Wanted) -> Table:
     rows_of = Counter(map(_key, pairs.records(own_keys)))
     cells_of: dict[tuple[str, ...], list[str] | None] = dict.fromkeys(rows_of)
     for record in products.records(product_keys + added):
-        if (key := _key(record[: len(keys)])) in cells_of:
+        key = _key(record[: len(keys)])
+        if key in cells_of:
             cells = [join_text([cell])[:_CHARACTERS_PER_CELL] for cell in record[len(keys) :]]
             if cells_of[key] not in (None, cells):
                 raise UserError(f"{path} has different rows for the product {' in '.join(map(repr, key))}")
             cells_of[key] = cells
-    if unjoined := [key for key in rows_of if cells_of[key] is None]:
+    unjoined = [key for key in rows_of if cells_of[key] is None]
+    if unjoined:
         message = "%s: %d rows name a product that %s lacks, such as %r."
         logger.warning(message, pairs.path, sum(rows_of[key] for key in unjoined), path, unjoined[0][0])
 

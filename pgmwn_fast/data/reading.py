@@ -1,4 +1,4 @@
-"""How a file's columns become titles and labels. A model remembers it."""
+"""Describes how a file's columns become titles and labels. A model remembers this."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ from pgmwn_fast.errors import UserError
 
 @dataclass(frozen=True)
 class Reading:
-    """Every field is a JSON value. A column that is not named is found by its usual names."""
+    """The columns and the label rules, as JSON values. A column that is not named is found by its usual names."""
 
     text_columns: Sequence[str] = ()
     label_column: str | None = None
@@ -34,11 +34,11 @@ class Reading:
             raise UserError("--category-separator must not be blank")
 
     def text_names(self) -> list[Sequence[str]]:
-        """For each text column, the names that it may have, best first."""
+        """Lists, for each text column, the names that it may have, best first."""
         return [self._names(column, TEXT_NAMES) for column in self.text_columns] or [TEXT_NAMES]
 
     def takes_details(self) -> bool:
-        """Whether a product's brand, colour, bullets and description follow its title, as far as a file has them."""
+        """Tells whether a product's brand, colour, bullets and description follow its title."""
         return self.has_queries and all(column in self.found_by_name for column in self.text_columns)
 
     def label_names(self) -> Sequence[str]:
@@ -48,7 +48,7 @@ class Reading:
         return self._names(self.query_column, QUERY_NAMES)
 
     def with_columns(self, text_columns: Sequence[str], label_column: str) -> "Reading":
-        """With the columns that a file turned out to have."""
+        """Returns this reading with the columns that a file turned out to have."""
         text_columns = text_columns[:1] if self.takes_details() else text_columns
         found = [*self.found_by_name, *(() if self.text_columns else text_columns)]
         found += [] if self.label_column else [label_column]
@@ -62,7 +62,7 @@ class Reading:
         label_column: str | None = None,
         query_column: str | None = None,
     ) -> "Reading":
-        """For rows to score or to categorize, which are not split, and whose columns the user may name anew."""
+        """Adapts this reading to a file that is not split, and whose columns the user may name anew."""
         return replace(
             self,
             text_columns=text_columns or self.text_columns,

@@ -1,4 +1,4 @@
-"""The labels of query-product pairs, and the gains that turn them into a ranking."""
+"""Reads the labels of query-product pairs, and the gains that turn them into a ranking."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -15,20 +15,21 @@ def _esci_word(label: str) -> str | None:
 
 
 def in_one_spelling(labels: Sequence[str], known: Sequence[str]) -> list[str]:
-    """E and Exact are one label, spelled as in `known` or else as it comes first. Other label sets stay as they are."""
+    """Spells E and Exact alike: as in `known`, or else as it comes first. Other label sets stay as they are."""
     distinct = list(filter(None, dict.fromkeys([*known, *labels])))
     if not all(map(_esci_word, known or distinct)):
         return list(labels)
     first = {_esci_word(label): label for label in reversed(distinct)}
-    spelling = {label: first[word] for label in distinct if (word := _esci_word(label))}
+    spelling = {label: first[_esci_word(label)] for label in distinct if _esci_word(label)}
     return [spelling.get(label, label) for label in labels]
 
 
 def _number(text: str) -> float | None:
     try:
-        return number if math.isfinite(number := float(text)) else None
+        number = float(text)
     except ValueError:
         return None
+    return number if math.isfinite(number) else None
 
 
 def _all(values: Iterable[float | None]) -> list[float] | None:
@@ -37,9 +38,10 @@ def _all(values: Iterable[float | None]) -> list[float] | None:
 
 
 def label_gains(labels: Sequence[str], given: Sequence[str] | None = None) -> list[float] | None:
-    """One per label, or None if nothing tells them. Without `given`, they are ESCI's, or labels that are numbers.
+    """Returns each label's gain, or None if nothing tells it.
 
-    `given` is LABEL=GAIN for each label, or four numbers for E, S, C and I.
+    `given` is LABEL=GAIN for each label, or four numbers for E, S, C and I. Without it, the gains are ESCI's, or
+    the labels themselves if they are numbers.
     """
     is_esci = all(map(_esci_word, labels))
 
@@ -54,7 +56,8 @@ def label_gains(labels: Sequence[str], given: Sequence[str] | None = None) -> li
             f"{word}={number}" for word, number in zip(ESCI_GAINS, numbers, strict=False) if len(numbers) == 4
         ]
     gain_of = {key(label): _number(gain) for label, _, gain in (item.rpartition("=") for item in given)}
-    if (gains := _all(gain_of.get(key(label)) for label in labels)) is None or min(gains) < 0:
+    gains = _all(gain_of.get(key(label)) for label in labels)
+    if gains is None or min(gains) < 0:
         others = ", or four numbers for E, S, C and I" if is_esci else ""
         raise UserError(
             f"--gains takes LABEL=GAIN, with a gain of 0 or more, for each of {', '.join(labels)}{others}"

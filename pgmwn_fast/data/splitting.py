@@ -1,9 +1,10 @@
-"""A seeded split that keeps near-identical titles on one side, and a row on its side as the file grows."""
+"""Splits rows by a seed, so that near-identical titles stay on one side and a row keeps its side as the file grows."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,13 @@ _NOT_LETTERS = re.compile(r"[\W\d_]+")
 _NOT_ASCII_LETTERS = bytes(code for code in range(128) if not chr(code).isalpha())
 
 
+class Partition(NamedTuple):
+    training_rows: np.ndarray
+    """Indices into the main file."""
+    valid: Catalogue
+    test: Catalogue | None
+
+
 @dataclass(frozen=True)
 class Inputs:
     """The labelled files of a run."""
@@ -28,10 +36,8 @@ class Inputs:
     trusted: Catalogue | None = None
     """For meta batches."""
 
-    def split(
-        self, seed: int, trained_before: np.ndarray = _NO_KEYS
-    ) -> tuple[np.ndarray, Catalogue, Catalogue | None]:
-        """The training rows of `data`, the validation rows and the test rows.
+    def split(self, seed: int, trained_before: np.ndarray = _NO_KEYS) -> Partition:
+        """Divides the rows into those for training, validation and testing.
 
         Without `valid`, a part of `data` is held out for it, and another for a missing `test`. Rows that a `split`
         column marks take those places first. Pairs are split by their query. `trained_before` are the `family_keys`
@@ -41,23 +47,28 @@ class Inputs:
         rows = np.array(data.rows_in("train")) if data.parts else np.arange(len(data))
         if not len(rows):
             raise UserError("the column 'split' of --data marks no row as train")
-        valid, test = (
-            given or (data.select(marked) if (marked := data.rows_in(part)) else None)
-            for given, part in ((self.valid, "valid"), (self.test, "test"))
-        )
+        valid, test = self.valid or _marked(data, "valid"), self.test or _marked(data, "test")
         if valid is not None:
-            return rows, valid, test
+            return Partition(rows, valid, test)
         pool = data.select(rows) if data.parts else data
         targets = category_indices(pool.labels, category_names(pool.labels))
         shares = [HELD_OUT_SHARE] * (1 if test else 2)
         trusted = (self.trusted.queries or self.trusted.titles) if self.trusted else ()
         pinned = np.concatenate([family_keys(trusted, seed), trained_before])
         kept, *held_out = split_rows(pool.queries or pool.titles, targets, shares, seed, pinned, pool.groups)
-        return rows[kept], pool.select(held_out[0]), test or pool.select(held_out[1])
+        return Partition(rows[kept], pool.select(held_out[0]), test or pool.select(held_out[1]))
+
+
+def _marked(data: Catalogue, part: str) -> Catalogue | None:
+    rows = data.rows_in(part)
+    return data.select(rows) if rows else None
 
 
 def _twin_key(title: str) -> bytes:
-    """Titles that differ only in case, digits or punctuation are twins: sizes and colours of one product."""
+    """Reduces a title to its letters, which the sizes and colours of one product often share.
+
+    Titles with the same key are called twins.
+    """
     text = plain_text(title)
     if text.isascii():  # the same result, several times sooner
         letters = text.encode().lower().translate(None, _NOT_ASCII_LETTERS)
@@ -71,13 +82,16 @@ def family_keys(titles: Iterable[str], seed: int) -> np.ndarray:
 
 
 def _first_rows(keys: np.ndarray) -> np.ndarray:
-    """For each row, the first row that has its key."""
+    """Returns, for each row, the first row that has its key."""
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     return first[inverse]
 
 
 def _families(*links: np.ndarray) -> np.ndarray:
-    """A number for each row, shared by all that are linked, however indirectly. A link gives each row another."""
+    """Numbers the rows so that those which are linked, however indirectly, share a number.
+
+    Each of `links` gives every row another row.
+    """
     from scipy.sparse import coo_array, csgraph
 
     size = len(links[0])
@@ -94,7 +108,7 @@ def split_rows(
     pinned: np.ndarray = _NO_KEYS,
     groups: Sequence[str] | None = None,
 ) -> list[np.ndarray]:
-    """The indices of the training rows, then of one held-out part per share.
+    """Returns the indices of the training rows, then of one held-out part per share.
 
     A family is the rows that twin titles and `groups` link. Its side comes from a hash and not from a quota, so it
     does not depend on the other rows, their order or their labels. Every exception moves a family into training, and

@@ -1,29 +1,36 @@
-"""What a model reads of some rows, and where a file has it."""
+"""Defines what a model reads of a row, and finds it in a file's columns."""
 
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from pgmwn_fast.data.cells import cell_text, join_text
 from pgmwn_fast.data.columns import LOCALE_NAMES, PRODUCT_DETAILS, Wanted
-from pgmwn_fast.data.formats.source import FileOptions
+from pgmwn_fast.data.io.cells import cell_text, join_text
+from pgmwn_fast.data.io.source import FileOptions
+from pgmwn_fast.data.io.table import Table, open_table
 from pgmwn_fast.data.products import with_products
 from pgmwn_fast.data.reading import Reading
-from pgmwn_fast.data.table import Table, open_table
 from pgmwn_fast.errors import UserError
 
 
-class Texts(NamedTuple):
+@dataclass(frozen=True)
+class Texts:
     titles: Sequence[str]
     queries: Sequence[str] | None = None
     locales: Sequence[str] | None = None
 
-    def select(self, rows: Iterable[int]) -> "Texts":
-        rows = list(rows)
-        titles, queries, locales = (None if cells is None else [cells[row] for row in rows] for cells in self)
-        return Texts(titles or [], queries, locales)
+    def __len__(self) -> int:
+        return len(self.titles)
+
+    def select(self, rows: Iterable[int] | slice) -> "Texts":
+        indices = range(len(self))[rows] if isinstance(rows, slice) else list(rows)
+
+        def selected(cells: Sequence[str] | None) -> list[str] | None:
+            return None if cells is None else [cells[row] for row in indices]
+
+        return Texts([self.titles[row] for row in indices], selected(self.queries), selected(self.locales))
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class TextColumns:
     def of(
         cls, path: Path, reading: Reading, options: FileOptions, others: Wanted, every_column: bool = False
     ) -> "TextColumns":
-        """`others` are further columns that the caller will look for."""
+        """Opens a file and finds its text columns. `others` are further columns that the caller will look for."""
         query_names = [reading.query_names()] if reading.has_queries else []
         details = PRODUCT_DETAILS if reading.takes_details() else ()
         table = open_table(
@@ -53,7 +60,7 @@ class TextColumns:
                 f"{table.offer_columns('--text-column')}"
             )
         text = [table.require(names, "--text-column") for names in reading.text_names()]
-        text += [column for names in details if (column := table.find(names)) not in (None, *text)]  # type: ignore[misc]
+        text += [column for column in map(table.find, details) if column is not None and column not in text]
         query = table.require(query_names[0], "--query-column") if query_names else None
         return cls(table, own_columns, text, query, table.find(LOCALE_NAMES))
 
@@ -66,7 +73,10 @@ class TextColumns:
         return [*self.text, *(column for column in (self.query, self.locale) if column is not None)]
 
     def read(self, records: Sequence[Sequence[Any]]) -> Texts:
-        """Each record starts with the cells of `columns`. A pair with no query gets no title either."""
+        """Takes the texts from records that start with the cells of `columns`.
+
+        A pair with no query gets no title either.
+        """
         count, queries, locales = len(self.text), None, None
         titles = [join_text(record[:count]) for record in records]
         if self.query is not None:

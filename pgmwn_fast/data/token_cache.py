@@ -13,8 +13,8 @@ import numpy as np
 import tokenizers
 
 from pgmwn_fast.data import tokens as tokens_module
+from pgmwn_fast.data.io.disk import flush_to_disk
 from pgmwn_fast.data.tokens import Tokens, token_chunks, tokenize
-from pgmwn_fast.disk import flush_to_disk
 
 _FEWEST_ROWS = 100_000
 _KEPT_BYTES = 2 * 10**9
@@ -26,14 +26,15 @@ logger = logging.getLogger(__name__)
 def cached_tokens(
     tokenizer: Any, texts: Sequence[str], max_tokens: int, queries: Sequence[str] | None
 ) -> Tokens:
-    """As `tokenize`. The file holds all ids and then each text's length, as int32."""
+    """Tokenises as `tokenize` does, through a file that holds all ids and then each text's length, as int32."""
     if len(texts) < _FEWEST_ROWS or not tokenizer.is_fast:
         return tokenize(tokenizer, texts, max_tokens, queries)
     try:
         folder = huggingface_hub.cached_assets_path("pgmwn_fast", "tokens")
         path = folder / f"{_key(tokenizer, texts, max_tokens, queries)}.tokens"
         with filelock.FileLock(folder / "lock"):
-            if (tokens := _mapped(path, len(texts))) is None:
+            tokens = _mapped(path, len(texts))
+            if tokens is None:
                 _make_room(folder)
                 _write(path, token_chunks(tokenizer, texts, max_tokens, queries))
                 tokens = _mapped(path, len(texts))
@@ -47,7 +48,7 @@ def cached_tokens(
 
 
 def _key(tokenizer: Any, texts: Sequence[str], max_tokens: int, queries: Sequence[str] | None) -> str:
-    """Of all that decides the tokens, the code that cleans a text included."""
+    """Hashes all that decides the tokens, the code that cleans a text included."""
     rules = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     rules.no_truncation()  # each call sets these two
     rules.no_padding()
@@ -76,7 +77,7 @@ def _write(path: Path, chunks: Iterable[Tokens]) -> None:
 
 
 def _mapped(path: Path, rows: int) -> Tokens | None:
-    """None if the file is missing or cut short."""
+    """Maps the file's tokens, or returns None if it is missing or cut short."""
     with suppress(FileNotFoundError, ValueError):
         numbers = np.asarray(np.memmap(path, dtype=np.int32, mode="r"))
         ids, lengths = numbers[:-rows], numbers[-rows:].astype(np.int64)
@@ -89,5 +90,6 @@ def _make_room(folder: Path) -> None:
     """Drops the files that were used longest ago."""
     total = 0
     for path in sorted(folder.glob("*.tokens"), key=lambda path: -path.stat().st_mtime):
-        if (total := total + path.stat().st_size) > _KEPT_BYTES:
+        total += path.stat().st_size
+        if total > _KEPT_BYTES:
             path.unlink()

@@ -1,4 +1,4 @@
-"""The choices that make a method: two recipes, and the presets and switches that modify them."""
+"""Lists the choices that make a method: two recipes, and the presets and switches that modify them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -71,7 +71,7 @@ class Recipe:
     """Training stops after this many epochs with no better validation macro-F1."""
 
     def at_rate(self, factor: float) -> "Recipe":
-        """With all of the model's learning rates times `factor`."""
+        """Returns the recipe with all of the model's learning rates times `factor`."""
         rates: dict[str, Any] = {
             name: factor * getattr(self, name) for name in ("encoder_rate", "word_rate", "head_rate")
         }
@@ -177,7 +177,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
 
 
 def choose_recipe(recipe: str = "default", method: str = DEFAULT_METHOD, task: str = TASKS[0]) -> Recipe:
-    """`method` is a preset, then any switches after colons, as in "pgmwn-ce:no-priors"."""
+    """Builds a recipe. `method` is a preset, then any switches after colons, as in "pgmwn-ce:no-priors"."""
     preset, *switches = method.split(":")
     changes: dict[str, Any] = {}
     for name, known in [(preset, METHODS), *((switch, SWITCHES) for switch in switches)]:

@@ -1,1 +1,1 @@
-"""Encoders, heads and the saved format."""
+"""Defines the encoders, the heads and the n-gram model, and saves and opens trained models."""

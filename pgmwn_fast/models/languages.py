@@ -10,7 +10,9 @@ from typing import Any
 import py3langid
 
 from pgmwn_fast.data.tokens import plain_text
-from pgmwn_fast.settings import DEFAULT_ENCODER, MULTILINGUAL_ENCODER
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 # One title is mostly a brand and a model number, and passes for any language. A dozen together do not.
 _TEXTS_PER_PASSAGE = 12
@@ -34,7 +36,7 @@ def _sample(texts: Sequence[str]) -> list[str]:
 
 
 def _passages(texts: Sequence[str]) -> list[str]:
-    """The words of random texts, without the numbers and codes."""
+    """Joins the words of random texts into passages, without their numbers and codes."""
     generator, passages = random.Random(0), []
     for _ in range(_PASSAGES):
         drawn = generator.sample(texts, min(_TEXTS_PER_PASSAGE, len(texts)))
@@ -44,7 +46,7 @@ def _passages(texts: Sequence[str]) -> list[str]:
 
 
 def foreign_language(texts: Sequence[str]) -> str | None:
-    """The code of the commonest language besides English, if much of the text is not English."""
+    """Returns the code of the commonest language besides English, if much of the text is not English."""
     sample = _sample(texts)
     other_script = [text for text in sample if _OTHER_SCRIPT.search(text)]
     passages = _passages(other_script if len(other_script) > _OTHER_SCRIPT_SHARE * len(sample) else sample)
@@ -60,7 +62,8 @@ def choose_encoder(titles: Sequence[str], locales: Sequence[str] | None = None) 
     for locale, rows in Counter(locales or ()).items():
         if rows > _LOCALE_SHARE * len(titles):  # among many English titles, the others would go unnoticed
             parts.append([title for title, own in zip(titles, locales or (), strict=True) if own == locale])
-    if language := next(filter(None, map(foreign_language, parts)), None):
+    language = next(filter(None, map(foreign_language, parts)), None)
+    if language:
         logger.info(
             "Many titles are not English (language code %r), so the encoder is the multilingual %s.",
             language,
@@ -74,17 +77,19 @@ def choose_encoder(titles: Sequence[str], locales: Sequence[str] | None = None) 
 def warn_if_unreadable(name: str, tokenizer: Any, titles: Sequence[str]) -> None:
     encoded = tokenizer(_passages(_sample(titles)), add_special_tokens=False, verbose=False)
     ids = [token for passage in encoded.input_ids for token in passage]
-    if (unknown := ids.count(tokenizer.unk_token_id)) > _UNKNOWN_TOKEN_SHARE * len(ids):
+    unknown = ids.count(tokenizer.unk_token_id)
+    if unknown > _UNKNOWN_TOKEN_SHARE * len(ids):
         reason = f"{unknown / len(ids):.0%} of their tokens are unknown to it"
-    elif (language := foreign_language(titles)) and not foreign_language(_vocabulary_sample(tokenizer)):
-        reason = f"its vocabulary is English, and many of them are not (language code {language!r})"
     else:
-        return
+        language = foreign_language(titles)
+        if not language or foreign_language(_vocabulary_sample(tokenizer)):
+            return
+        reason = f"its vocabulary is English, and many of them are not (language code {language!r})"
     advice = "" if name == MULTILINGUAL_ENCODER else f" Try --encoder {MULTILINGUAL_ENCODER}."
     logger.warning("The encoder %s cannot read these titles well: %s.%s", name, reason, advice)
 
 
 def _vocabulary_sample(tokenizer: Any) -> list[str]:
-    """Random tokens, as texts about as long as titles."""
+    """Joins random tokens into texts about as long as titles."""
     size, generator = len(tokenizer), random.Random(0)
     return [" ".join(tokenizer.decode([generator.randrange(size)]) for _ in range(8)) for _ in range(200)]

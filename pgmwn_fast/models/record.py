@@ -1,4 +1,4 @@
-"""What a model remembers of its training rows, for a run that starts from it. It holds hashes, and no text."""
+"""Stores what a model remembers of its training rows, for a run that starts from it: hashes, and no text."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +12,9 @@ import safetensors.torch
 class RowRecord:
     split_seed: np.ndarray
     families: np.ndarray
-    """Of every row that this model, or one that it started from, was trained on. See `splitting.family_keys`."""
+    """The `splitting.family_keys` of every row that this model, or one that it started from, was trained on."""
     keys: np.ndarray
-    """[n] of each row's text and label."""
+    """[n] hashes of each row's text and label."""
     visits: np.ndarray
     margin_sums: np.ndarray
     probabilities: np.ndarray
@@ -28,5 +28,5 @@ class RowRecord:
 
     @classmethod
     def load(cls, path: Path) -> "RowRecord":
-        """torch maps the file, so a model that only predicts never reads it."""
+        """Maps the file through torch, so that a model that only predicts never reads it."""
         return cls(**{name: tensor.numpy() for name, tensor in safetensors.torch.load_file(path).items()})

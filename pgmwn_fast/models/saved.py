@@ -1,4 +1,4 @@
-"""A trained model with all that prediction needs, and its folder on disk."""
+"""Holds a trained model with all that prediction needs, and saves and opens its folder."""
 
 import json
 import shutil
@@ -40,9 +40,9 @@ class ModelCard:
     ngram_weight: float = 0.0
     temperature: float = 1.0
     confidence_limits: Mapping[str, float] = field(default_factory=dict)
-    """From the validation rows. See `report.acceptance`."""
+    """From the validation rows. See `inference.acceptance`."""
     has_record: bool = False
-    """A model saved over another can lie beside that one's files."""
+    """Whether `rows.safetensors` is this model's. A model saved over another can lie beside that one's files."""
 
 
 @dataclass
@@ -57,7 +57,10 @@ class TrainedModel:
         return category_texts(self.card.categories, self.card.reading)
 
     def with_categories(self, categories: Sequence[str]) -> "TrainedModel":
-        """It shares the encoder and has no n-gram model. The head keeps the categories that it knows by name."""
+        """Returns a model with other categories, which shares the encoder and has no n-gram model.
+
+        The head keeps what it has learned of the categories that it knows by name.
+        """
         places = torch.from_numpy(category_indices(categories, self.card.categories))
         classifier = Classifier(self.classifier.encoder, self.classifier.head.with_categories(places))
         classifier.precision = self.classifier.precision
@@ -67,36 +70,6 @@ class TrainedModel:
 
     def tokenize(self, texts: Sequence[str], queries: Sequence[str] | None = None) -> Tokens:
         return tokenize(self.tokenizer, texts, self.card.max_tokens, queries)
-
-    def combined(self, scores: Tensor, ngram_scores: Tensor | None) -> Tensor:
-        """The logits [N, C], before the temperature."""
-        logits = self.classifier.head.scale * scores + self.classifier.head.shift
-        return logits if ngram_scores is None else logits + self.card.ngram_weight * ngram_scores.to(logits)
-
-    def calibrated(self, logits: Tensor) -> Tensor:
-        return (logits / self.card.temperature).softmax(1)
-
-    def logits(self, titles: Tokens) -> Iterator[tuple[slice, Tensor]]:
-        for rows, output in self.classifier.infer(titles):
-            ngram_scores = torch.from_numpy(self.ngrams.scores(titles.select(rows))) if self.ngrams else None
-            logits = self.combined(output.scores, ngram_scores)
-            if not logits.isfinite().all():
-                raise UserError("the model's scores are not finite numbers")
-            yield rows, logits
-
-    def probabilities(self, titles: Tokens) -> Iterator[tuple[slice, Tensor]]:
-        for rows, logits in self.logits(titles):
-            yield rows, self.calibrated(logits)
-
-    @torch.inference_mode()
-    def top_categories(self, titles: Tokens, count: int = 1) -> tuple[Tensor, Tensor]:
-        """The probabilities and the indices of each title's best categories, [n, count] each, on the CPU."""
-        probabilities = torch.empty(len(titles), count)
-        indices = torch.empty(len(titles), count, dtype=torch.long)
-        for rows, of_batch in self.probabilities(titles):
-            best = of_batch.topk(count)
-            probabilities[rows], indices[rows] = best.values.cpu(), best.indices.cpu()
-        return probabilities, indices
 
     def save(self, folder: Path) -> None:
         model = self.classifier.encoder.to_transformers()
@@ -110,10 +83,9 @@ class TrainedModel:
             self.record.save(folder / "rows.safetensors")
         card = {"format_version": FORMAT_VERSION, **asdict(self.card), "has_record": self.record is not None}
         (folder / "model.json").write_text(json.dumps(card, indent=2, ensure_ascii=False), encoding="utf-8")
+        # safetensors writes for the owner alone, whatever the umask.
         for path in [*folder.glob("*.safetensors"), *folder.glob("encoder/*.safetensors")]:
-            shutil.copymode(
-                folder / "model.json", path
-            )  # safetensors writes for the owner alone, whatever the umask
+            shutil.copymode(folder / "model.json", path)
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "TrainedModel":
@@ -134,7 +106,8 @@ def read_card(folder: Path) -> ModelCard:
         raise UserError(f"{folder} is not a model: it has no model.json. Give the --out folder of a run")
     with _naming_damage(folder):
         fields = json.loads((folder / "model.json").read_text(encoding="utf-8"))
-        if (version := fields.pop("format_version")) not in range(1, FORMAT_VERSION + 1):
+        version = fields.pop("format_version")
+        if version not in range(1, FORMAT_VERSION + 1):
             raise UserError(
                 f"{folder} has format {version}, and this release reads up to {FORMAT_VERSION}: upgrade pgmwn_fast"
             )
@@ -152,5 +125,5 @@ def _naming_damage(folder: Path) -> Iterator[None]:
 
 
 def _unshared(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """safetensors refuses views of one flat buffer."""
+    """Copies each tensor to the CPU, since safetensors refuses views of one flat buffer."""
     return {name: tensor.detach().to("cpu", copy=True) for name, tensor in state.items()}

@@ -1,1 +1,1 @@
-"""Metrics and the files that a run leaves."""
+"""Renders a run's findings as one HTML page."""

@@ -1,4 +1,4 @@
-"""The geometry of the report's charts, which `charts.html` draws as SVG."""
+"""Works out the geometry of the report's charts, which `parts.html` draws as SVG."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,9 @@ class Chart:
     bottom: ClassVar = 196
 
     def _y_ticks(self) -> np.ndarray:
-        highest = 1.0 if self.is_share else max(map(max, [*self.series.values(), *(self.band or ())])) or 1.0
+        highest = max(map(max, [*self.series.values(), *(self.band or ())]))
+        if self.is_share or not highest:
+            highest = 1.0
         if self.is_logarithmic:
             return 10 ** np.arange(math.ceil(math.log10(highest)) + 1)
         power = 10 ** math.floor(math.log10(highest / 5))
@@ -65,11 +67,11 @@ class Chart:
         return list(zip(self.ys(ticks), map(self.shown, ticks), strict=True))
 
     def marks(self, values: Sequence[float]) -> list[tuple[float, float, str, str]]:
-        """Each value's x, y, label and text."""
+        """Returns each value's x, y, label and text."""
         return list(zip(self.xs(), self.ys(values), self.labels, map(self.shown, values), strict=True))
 
     def points(self, values: Sequence[float], back_along: Sequence[float] | None = None) -> str:
-        """Of a line, or of the outline of the area between two."""
+        """Returns the SVG points of a line, or of the outline of the area between two."""
         points = list(zip(self.xs(), self.ys(values), strict=True))
         if back_along is not None:
             points += reversed(list(zip(self.xs(), self.ys(back_along), strict=True)))

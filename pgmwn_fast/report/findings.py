@@ -1,18 +1,19 @@
-"""What a run found, as the tables and charts of its report. Their size does not grow with the rows."""
+"""Turns what a run found into the tables and charts of its report. Their size does not grow with the rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pgmwn_fast.data.catalogue import Catalogue
-from pgmwn_fast.report.acceptance import precision_curve
-from pgmwn_fast.report.audit import Audit
+from pgmwn_fast.inference.acceptance import precision_curve
+from pgmwn_fast.inference.evaluation import Evaluation
+from pgmwn_fast.inference.metrics import category_f1
+from pgmwn_fast.methods.audit import Audit
 from pgmwn_fast.report.charts import Chart
-from pgmwn_fast.report.metrics import Predictions, category_f1
 
 _MOST_SUSPECTS = 5000
 _CONFUSED_PAIRS = 10
@@ -22,17 +23,10 @@ _SIZE_EDGES = [factor * 10**power for power in range(9) for factor in (1, 3)]
 _SUSPICION_EDGES = [0, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1]
 
 
-class HeldOut(NamedTuple):
-    name: str
-    rows: Catalogue
-    metrics: dict[str, Any]
-    predictions: Predictions
-
-
 def _short(number: int) -> str:
-    return (
-        f"{number // 10**6}M" if number >= 10**6 else f"{number // 1000}k" if number >= 1000 else str(number)
-    )
+    if number >= 10**6:
+        return f"{number // 10**6}M"
+    return f"{number // 1000}k" if number >= 1000 else str(number)
 
 
 _SIZE_LABELS = [f"{_short(low)}\u2013{_short(high - (high < 1000))}" for low, high in pairwise(_SIZE_EDGES)]
@@ -42,7 +36,7 @@ _SUSPICION_LABELS = [f"to {high:g}" for high in _SUSPICION_EDGES[1:]]
 def _grouped(
     values: np.ndarray, keys: np.ndarray, edges: Sequence[float], labels: Sequence[str]
 ) -> dict[str, np.ndarray]:
-    """The values whose key lies between each two edges, without the empty groups."""
+    """Groups the values by the two edges that their key lies between, and leaves out the empty groups."""
     group_of = np.digitize(keys, edges[1:-1])
     return {labels[group]: values[group_of == group] for group in np.unique(group_of)}
 
@@ -55,7 +49,7 @@ class Findings:
     training_rows: np.ndarray
     categories: Sequence[str]
     audit: Audit
-    held_out: HeldOut | None
+    held_out: Evaluation | None
     """The test rows, or else the validation rows."""
 
     @cached_property
@@ -64,13 +58,13 @@ class Findings:
 
     @cached_property
     def suspect_rows(self) -> np.ndarray:
-        """Where the model prefers another category, most suspect first."""
+        """Lists the rows for which the model prefers another category, most suspect first."""
         rows = np.flatnonzero((self.audit.suspicions > 0.5) & (self.audit.suggestions != self.targets))
         return rows[np.argsort(-self.audit.suspicions[rows], kind="stable")]
 
     @cached_property
     def _f1_and_counts(self) -> tuple[np.ndarray, np.ndarray]:
-        """Per category, on the held-out rows."""
+        """Returns each category's F1 on the held-out rows, and how many of them it has."""
         size = len(self.categories)
         if self.held_out is None:
             return np.zeros(size), np.zeros(size, dtype=int)
@@ -133,7 +127,7 @@ class Findings:
                 "predicted": self.categories[predicted[row]],
                 "count": count,
                 "of": self._f1_and_counts[1][targets[row]],
-                "example": self.held_out.rows.shown(row),
+                "example": self.held_out.data.shown(row),
             }
             for row, count in zip(wrong[firsts[commonest]], counts[commonest], strict=True)
         ]
@@ -145,7 +139,8 @@ class Findings:
         title = "Training products per category (logarithmic)"
         charts = [Chart(title, "Categories, largest first", labels, series, "area", is_logarithmic=True)]
         f1, counts = self._f1_and_counts
-        if groups := _grouped(f1[counts > 0], self.sizes[counts > 0], _SIZE_EDGES, _SIZE_LABELS):
+        groups = _grouped(f1[counts > 0], self.sizes[counts > 0], _SIZE_EDGES, _SIZE_LABELS)
+        if groups:
             means = {"F1": [group.mean() for group in groups.values()]}
             x_title = "Training products in the category"
             charts.append(Chart("F1 by category size", x_title, list(groups), means, "bars", is_share=True))

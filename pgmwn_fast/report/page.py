@@ -1,4 +1,4 @@
-"""`report.html`: one page that needs no other file and no network."""
+"""Writes `report.html`: one page that needs no other file and no network."""
 
 import base64
 import hashlib
@@ -13,12 +13,12 @@ _LONGEST_TEXT = 200
 
 
 def _clipped(text: str) -> str:
-    """Keeps both ends, since a category path ends with the part that tells it from its siblings."""
+    """Shortens a text in the middle, since a category path ends with the part that tells it from its siblings."""
     half = _LONGEST_TEXT // 2
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\u2026{text[-half:]}"
 
 
-def write_report(path: Path, findings: Findings, metrics: dict[str, Any]) -> None:
+def write_page(path: Path, findings: Findings, metrics: dict[str, Any]) -> None:
     folder = Path(__file__).with_name("templates")
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folder),

@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 from torch import Tensor
 
-from pgmwn_fast.disk import flush_to_disk, writing_to
+from pgmwn_fast.data.io.disk import flush_to_disk, writing_to
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.training.ranks import ALONE, Ranks
 

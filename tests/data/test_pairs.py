@@ -6,13 +6,13 @@ from sklearn.metrics import ndcg_score
 
 from pgmwn_fast.data.catalogue import read_catalogue
 from pgmwn_fast.data.demo import demo_pairs
-from pgmwn_fast.data.formats.source import FileOptions
+from pgmwn_fast.data.io.source import FileOptions
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.relevance import in_one_spelling, label_gains
 from pgmwn_fast.data.splitting import Inputs
 from pgmwn_fast.data.tokens import ID_MASK, MARK_SHIFT, tokenize
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.report.ranking import mean_ndcg
+from pgmwn_fast.inference.ranking import mean_ndcg
 from tests.tiny import TOKENIZER
 
 PAIRS = Reading(has_queries=True)

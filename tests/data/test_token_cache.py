@@ -7,7 +7,7 @@ from pgmwn_fast.data import token_cache
 from pgmwn_fast.data.demo import demo_pairs
 from pgmwn_fast.data.token_cache import cached_tokens
 from pgmwn_fast.data.tokens import tokenize
-from pgmwn_fast.report.digests import _repr_in_pieces
+from pgmwn_fast.pipeline.digests import _repr_in_pieces
 from tests.tiny import TOKENIZER
 
 WORDS = st.lists(st.sampled_from(["mug", "tee", " ", "red", "é", "<b>"]), max_size=12).map("".join)
@@ -55,5 +55,5 @@ def test_old_files_make_room_and_a_cache_is_not_needed(cache, monkeypatch):
 
 
 def test_a_digest_reads_the_repr_in_pieces(monkeypatch):
-    monkeypatch.setattr("pgmwn_fast.report.digests._ITEMS_AT_ONCE", 3)
+    monkeypatch.setattr("pgmwn_fast.pipeline.digests._ITEMS_AT_ONCE", 3)
     assert "".join(_repr_in_pieces(demo_pairs(10))) == repr(demo_pairs(10))

@@ -15,10 +15,10 @@ from pgmwn_fast.errors import UserError
 from pgmwn_fast.meta import ItemFeatures
 from pgmwn_fast.meta.fixed_weights import SuperLossWeights
 from pgmwn_fast.methods import ngram_fitting
+from pgmwn_fast.methods.audit import audit_labels
 from pgmwn_fast.methods.categorize import RetrainJob
 from pgmwn_fast.methods.recipes import METHODS, choose_recipe
 from pgmwn_fast.models.saved import TrainedModel
-from pgmwn_fast.tasks.scoring import audit_labels
 from pgmwn_fast.training.job import StepOptions
 from tests.second_order import flat
 from tests.tiny import TOKENIZER, demo_examples, tiny_job, whole_batches

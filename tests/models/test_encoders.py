@@ -9,9 +9,9 @@ from pgmwn_fast.data.demo import demo_catalogue
 from pgmwn_fast.data.packing import Packer
 from pgmwn_fast.data.tokens import tokenize
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.models.languages import DEFAULT_ENCODER
 from pgmwn_fast.models.loading import load_encoder, wrap_encoder
 from pgmwn_fast.models.packed import PackedEncoder
-from pgmwn_fast.settings import DEFAULT_ENCODER
 from pgmwn_fast.training.optimizers import flatten
 from tests.tiny import GENERAL_FAMILIES, PACKED_FAMILIES, TOKENIZER, save_tiny_encoder, tiny_model
 

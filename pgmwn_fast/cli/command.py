@@ -1,0 +1,49 @@
+"""Runs a command: parses its flags, shows its messages and turns its errors into one line."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from pgmwn_fast.cli.flags import flag_of
+from pgmwn_fast.cli.settings_file import with_settings_file
+from pgmwn_fast.errors import OptionError, UserError
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None) -> None:
+        super().__init__(prog=f"pgmwn-fast {command}", description=description)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+
+
+def run_command(
+    parser: Parser, action: Callable[[argparse.Namespace], None], argv: Sequence[str] | None
+) -> int:
+    """Runs `action` with messages on standard error, and returns the exit status."""
+    arguments = parser.parse_args(argv)
+    logger, handler = logging.getLogger("pgmwn_fast"), logging.StreamHandler()
+    # Under torchrun the first process speaks for all.
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    logger.addHandler(handler)
+    try:
+        action(with_settings_file(parser, arguments, argv))
+    except OptionError as error:
+        return _fail(f"{flag_of(error.option)} {error.problem}")
+    except UserError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except KeyboardInterrupt:
+        return _fail("interrupted", status=130)
+    finally:
+        logger.removeHandler(handler)
+    return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+    return status

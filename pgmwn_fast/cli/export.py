@@ -1,0 +1,25 @@
+"""Write a model as ONNX, with its tokenizer, categories and calibration, to serve it without torch."""
+
+import argparse
+from collections.abc import Sequence
+
+from pgmwn_fast.cli.command import Parser, run_command
+from pgmwn_fast.cli.model_options import add_copy_flags, model_copy
+from pgmwn_fast.errors import UserError
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    if (arguments.out / "model.json").exists():
+        raise UserError(f"--out {arguments.out} holds a saved model: choose another folder")
+    with model_copy(arguments) as staging:
+        from pgmwn_fast.inference.onnx_export import export_onnx
+        from pgmwn_fast.inference.predictor import Predictor
+
+        export_onnx(Predictor.load(arguments.model, "cpu", amp=False), staging)
+    print(f"model.onnx, tokenizer.json and serving.json are in {arguments.out}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser("export", __doc__)
+    add_copy_flags(parser)
+    return run_command(parser, _export, argv)

@@ -1,0 +1,82 @@
+"""Train a categorizer on labelled product titles, and list the labels that look wrong."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pgmwn_fast.cli.command import Parser, run_command
+from pgmwn_fast.cli.flags import FLAGGED, add_flags, config_from, flag_of
+from pgmwn_fast.cli.settings_file import add_settings_flag, stored_flags, write_settings
+from pgmwn_fast.config import TrainConfig
+from pgmwn_fast.data.io.outputs import refuse_to_replace
+from pgmwn_fast.pipeline.digests import digest
+from pgmwn_fast.pipeline.run_folder import ROWS_OF, RunFolder, default_run_folder
+
+if TYPE_CHECKING:
+    from pgmwn_fast.data.splitting import Inputs
+    from pgmwn_fast.models.saved import ModelCard
+    from pgmwn_fast.pipeline.result import TrainResult
+
+_FOR_REVIEW = ("label_audit.csv", "unlabelled.csv")
+
+
+def _identity(config: TrainConfig, inputs: "Inputs", earlier: "ModelCard | None") -> dict[str, Any]:
+    """Lists what `--resume` compares. A file counts by its rows and not by its name, so it may be moved."""
+    contents = {
+        flag_of("data"): inputs.data,
+        flag_of("valid"): inputs.valid,
+        flag_of("test"): inputs.test,
+        flag_of("meta_data"): inputs.trusted,
+        flag_of("corrections"): inputs.data.reviewed,
+        flag_of("init_from"): earlier,
+    }
+    values = {
+        flag: value
+        for flag, value in stored_flags(config).items()
+        if not isinstance(value, Path) and flag not in contents
+    }
+    return values | {f"{ROWS_OF} {flag}": digest(rows) for flag, rows in contents.items() if rows is not None}
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    config = config_from(arguments)
+    out = arguments.out or default_run_folder(arguments.resume)
+    refuse_to_replace(out, {"--init-from": [config.init_from]})
+    for name in _FOR_REVIEW:
+        refuse_to_replace(out / name, {"--corrections": config.corrections or ()})
+
+    from pgmwn_fast.pipeline.inputs import earlier_card, read_inputs
+    from pgmwn_fast.pipeline.resumable import train_into
+
+    inputs = read_inputs(config)
+    identity = _identity(config, inputs, earlier_card(config))
+    folder = RunFolder(out, identity, arguments.resume, arguments.overwrite)
+    result = train_into(folder, config, inputs, write_settings)
+    if result is not None:
+        _print_result(result, out)
+    elif folder.was_finished:
+        print(f"This run has already finished. Its results are in {out}")
+
+
+def _print_result(result: "TrainResult", folder: Path) -> None:
+    for name, part in (("valid", result.valid), ("test", result.test)):
+        if part is not None:
+            scores = [f"{key} {value:.3f}" for key, value in part.metrics.items() if isinstance(value, float)]
+            print(f"{name}:", ", ".join(scores))
+    print(f"The model, metrics.json and label_audit.csv are in {folder}")
+    unlabelled = result.splits.data.catalogue.unlabelled
+    if unlabelled:
+        print(f"unlabelled.csv has suggestions for the {len(unlabelled)} rows with no label.")
+    print(f"Open {folder / 'report.html'} in a browser to see the results.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser("train", __doc__)
+    add_flags(parser, *FLAGGED)
+    add = parser.add_argument
+    add("--out", type=Path, metavar="DIR", help="for the model and its results (default: a new pgmwn-run)")
+    add("--overwrite", action="store_true", help="replace the run in --out, once the new one has succeeded")
+    add("--resume", action="store_true", help="go on from where the same command was stopped")
+    add_settings_flag(parser)
+    return run_command(parser, _train, argv)

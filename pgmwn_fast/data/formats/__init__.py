@@ -1,1 +1,0 @@
-"""One reader for each file format. `table.open_table` chooses among them."""

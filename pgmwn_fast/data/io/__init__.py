@@ -1,0 +1,1 @@
+"""Turns files into tables and tables into files. `table.open_table` chooses the reader of each format."""

@@ -1,0 +1,124 @@
+"""Opens a file as bytes or as text in the right encoding, and defines what every format makes of them."""
+
+import gzip
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import chardet
+
+from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS
+from pgmwn_fast.errors import UserError
+
+# What spreadsheets save. Among all known encodings, a few accents are too little to choose by.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "mac-roman", "cp874", "cp932", "cp949", "gb18030", "big5"),
+    *(f"cp{number}" for number in range(1250, 1258)),
+)
+_SAMPLE_BYTES = 100_000
+_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """The user's answers to what a file may leave in doubt."""
+
+    encoding: str | None = None
+    sheet: str | None = None
+    products: Path | None = None
+    """A file with the text of the products that this one names by id."""
+
+
+DEFAULT_OPTIONS = FileOptions()
+
+
+class Content(NamedTuple):
+    header: list[str]
+    records: Callable[[Sequence[int]], Iterator[Sequence[Any]]]
+    """Goes through the file again, and gives each record's cells in these columns."""
+    description: str
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    options: FileOptions
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+
+    def open(self, mode: str = "rb", **text_options: Any) -> IO[Any]:
+        with self.path.open("rb") as file:
+            opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
+        return opener(self.path, mode, **text_options)
+
+    def open_text(self, newline: str = "") -> IO[str]:
+        return self.open("rt", encoding=self.encoding, newline=newline)
+
+    def lines(self, newline: str = "") -> Iterator[str]:
+        with self.open_text(newline) as file:
+            for number, line in enumerate(iter(partial(file.readline, MAX_CELL_CHARACTERS + 1), ""), start=1):
+                if len(line) > MAX_CELL_CHARACTERS:
+                    raise UserError(
+                        f"{self.path}, line {number}: over the limit of {MAX_CELL_CHARACTERS:,} characters"
+                    )
+                yield line
+
+    @cached_property
+    def head(self) -> str:
+        with self.open_text() as file:
+            return file.read(_BLOCK)
+
+    @cached_property
+    def encoding(self) -> str:
+        name = self.options.encoding or self._detected_encoding()
+        try:
+            return "utf-8-sig" if "é".encode(name, "ignore") == "é".encode() else name
+        except LookupError:
+            raise UserError(f"--encoding {name} is not a text encoding: try utf-8 or cp1252") from None
+
+    def _detected_encoding(self) -> str:
+        sample = self._beyond_ascii()
+        name = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+        if name is None:
+            raise UserError(f"{self.path} is not text or a known format. If it is text, give its --encoding")
+        as_utf8 = sample.decode("utf-8", "replace")
+        wrong = as_utf8.count("\ufffd")
+        if not name.startswith("utf") and len(re.findall(r"[^\0-\x7f]", as_utf8)) > 2 * wrong:
+            raise self.undecodable("utf-8")  # mostly UTF-8: any one encoding would garble a part
+        return name
+
+    def _beyond_ascii(self) -> bytes:
+        """Collects the first lines or quoted cells that are not plain ASCII, however far into the file they are."""
+        sample = rest = b""
+        with self.open() as file:
+            while len(sample) < _SAMPLE_BYTES and len(rest) <= _BLOCK:
+                block = file.read(_BLOCK)
+                if not block:
+                    break
+                if file.tell() == len(block) and block.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+                    return block  # cutting it at single bytes would spoil it
+                block = rest + block
+                *pieces, rest = [b""] if block.isascii() else re.split(b'[\0-\x1f"]', block)
+                sample += b"".join(piece + b"\n" for piece in pieces if not piece.isascii())
+        return sample + rest
+
+    def undecodable(self, encoding: str) -> UserError:
+        place = ""
+        if not encoding.startswith(("utf-16", "utf-32")):
+            with self.open("rt", encoding=encoding, errors="surrogateescape") as file:
+                for number, line in enumerate(iter(partial(file.readline, MAX_CELL_CHARACTERS), ""), start=1):
+                    found = re.search("[\udc80-\udcff]", line)
+                    if found:
+                        before = line[max(found.start() - 30, 0) : found.start()]
+                        place = f" on line {number}, after {before!r}"
+                        break
+        return UserError(
+            f"{self.path} mixes encodings or is damaged: it is not {encoding.removesuffix('-sig').upper()}{place}. "
+            'Mend it and save it as "CSV UTF-8", or give the --encoding of its titles (latin-1 reads any file)'
+        )

@@ -1,0 +1,132 @@
+"""Opens any supported file as a header and a stream of records."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pgmwn_fast.data.columns import CATALOGUE_COLUMNS, Wanted, plain_name
+from pgmwn_fast.data.io.delimited import read_delimited
+from pgmwn_fast.data.io.fasttext import LABEL_WORD, read_fasttext
+from pgmwn_fast.data.io.objects import read_objects
+from pgmwn_fast.data.io.source import DEFAULT_OPTIONS, Content, FileOptions, Source
+from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS
+from pgmwn_fast.errors import UserError
+
+_JSON_START = re.compile(r"""\s*(\[\s*[{\]]|\{\s*["'}])""")
+_OTHER_FORMATS = {
+    b"\xd0\xcf\x11\xe0": "an xls or password-protected workbook: save it as xlsx with no password",
+    b"%PDF": "a PDF file: export the table as CSV or xlsx",
+    **dict.fromkeys(
+        [b"BZh9", b"\xfd7zX", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!"],
+        "compressed, but not by gzip: unpack it",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    source: Source
+    content: Content
+
+    @property
+    def path(self) -> Path:
+        return self.source.path
+
+    @property
+    def header(self) -> list[str]:
+        return self.content.header
+
+    def records(self, columns: Sequence[int] | None = None) -> Iterator[Sequence[Any]]:
+        """Yields each record's cells in `columns`, or in all. `cell_text` gives the text of one that is no string."""
+        with _naming_causes(self.source):
+            columns = range(len(self.header)) if columns is None else columns
+            for number, record in enumerate(self.content.records(columns), start=1):
+                for cell in record:
+                    if type(cell) is str and len(cell) > MAX_CELL_CHARACTERS:
+                        raise UserError(
+                            f"{self.path}, row {number}: a cell is over the limit of {MAX_CELL_CHARACTERS:,} characters"
+                        )
+                yield record
+
+    def _matches(self, name: str) -> list[int]:
+        matches = [i for i, column in enumerate(self.header) if plain_name(column) == plain_name(name)]
+        return [i for i in matches if self.header[i].strip() == name.strip()] or matches
+
+    def find(self, names: Sequence[str]) -> int | None:
+        """Returns the index of the first of `names` that is a column."""
+        return next((index for name in names for index in self._matches(name)), None)
+
+    def require(self, names: Sequence[str], option: str) -> int:
+        """Finds a column as `find` does, and refuses none or several. `option` is how the user chooses another."""
+        index = self.find(names)
+        if index is None:
+            raise UserError(f"{self.path} has no column {names[0]!r}. {self.offer_columns(option)}")
+        count = len(self._matches(self.header[index]))
+        if count > 1:
+            raise UserError(
+                f"{self.path} has {count} columns named {self.header[index]!r}: rename all but one"
+            )
+        return index
+
+    def offer_columns(self, option: str) -> str:
+        names = ", ".join(repr(column[:40]) for column in self.header[:60])
+        return f"Its header has {names}{' and more' * (len(self.header) > 60)}: choose with {option}"
+
+
+def open_table(
+    path: Path,
+    wanted: Wanted = CATALOGUE_COLUMNS,
+    options: FileOptions = DEFAULT_OPTIONS,
+    every_column: bool = False,
+) -> Table:
+    """Opens a file in the format that its content shows, since exports are often misnamed.
+
+    JSON has no header, and a sheet may have columns with no name. Only a pass through the file finds them all, so the
+    header is sure to be whole only with `every_column`. Otherwise the search ends with the `wanted` columns.
+    """
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path} is a {'folder' if path.is_dir() else 'pipe or device'}: give a file")
+    source = Source(path, options)
+    with _naming_causes(source):
+        return Table(source, _content(source, wanted, every_column))
+
+
+def _content(source: Source, wanted: Wanted, every_column: bool) -> Content:
+    with source.open() as file:
+        signature = file.read(4)
+    if signature in _OTHER_FORMATS:
+        raise UserError(f"{source.path} is {_OTHER_FORMATS[signature]}")
+    # These two libraries are slow to import.
+    if signature == b"PK\x03\x04":
+        from pgmwn_fast.data.io.workbook import read_workbook
+
+        return read_workbook(source, wanted, every_column)
+    if signature == b"PAR1":
+        from pgmwn_fast.data.io.parquet import read_parquet
+
+        return read_parquet(source)
+    head = source.head.lstrip()
+    if not head:
+        raise UserError(f"{source.path} is empty")
+    if "\0" in head[:2]:
+        raise UserError(f"{source.path} is not text, or is UTF-16 with no mark: try --encoding utf-16-le")
+    if LABEL_WORD.search(head.partition("\n")[0]) and not _JSON_START.match(head):
+        return read_fasttext(source)
+    if _JSON_START.match(head) or source.suffix in (".json", ".jsonl", ".ndjson"):
+        return read_objects(source, wanted, every_column)
+    return read_delimited(source, wanted)
+
+
+@contextmanager
+def _naming_causes(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise source.undecodable(source.encoding) from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise UserError(f"{source.path} is not a whole gzip file: {error}") from None

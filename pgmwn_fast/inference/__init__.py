@@ -1,0 +1,1 @@
+"""Turns texts into answers with a trained model, and calibrates, scores and exports those answers."""

@@ -1,0 +1,73 @@
+"""Runs methods and seeds one after another, and remembers each finished run."""
+
+import json
+import logging
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pgmwn_fast.config import TrainConfig
+from pgmwn_fast.data.catalogue import Catalogue
+from pgmwn_fast.data.io.outputs import output_file
+from pgmwn_fast.data.labels import category_indices, category_names
+from pgmwn_fast.data.splitting import Inputs
+from pgmwn_fast.errors import UserError
+from pgmwn_fast.inference.metrics import classification_metrics
+from pgmwn_fast.methods.svm_baseline import svm_candidates
+from pgmwn_fast.pipeline.digests import digest
+from pgmwn_fast.pipeline.fitting import fit
+
+SVM = "tf-idf svm"
+
+Metrics = dict[str, Any]
+
+logger = logging.getLogger(__name__)
+
+
+def run_comparison(inputs: Inputs, configs: Sequence[TrainConfig], folder: Path) -> dict[str, list[Metrics]]:
+    """Returns the metrics of each seed, by method and with the SVM's first. A seed gives all the same split."""
+    seeds = sorted({config.seed for config in configs})
+    if not all(inputs.split(seed).test for seed in seeds):
+        raise UserError("there are no test rows to compare on: give --test")
+    data_key = digest((version("pgmwn_fast"), inputs))
+
+    def remembered(name: str, seed: int, settings: object, run: Callable[[], Metrics]) -> Metrics:
+        # Other data or settings give another file name, so an old result is neither reused nor replaced.
+        stem = name.replace(":", "_").replace(" ", "_")
+        path = folder / f"{stem}-{seed}-{digest((data_key, settings))}.json"
+        if not path.exists():
+            logger.info("Running %s with seed %d.", name, seed)
+            with output_file(path, overwrite=False) as staged:
+                started = time.perf_counter()
+                metrics = run() | {"seconds": time.perf_counter() - started}
+                staged.write_text(json.dumps(metrics, indent=2), encoding="utf-8")
+        return json.loads(path.read_text(encoding="utf-8"))
+
+    results = {SVM: [remembered(SVM, seed, None, partial(_svm_metrics, inputs, seed)) for seed in seeds]}
+    for config in configs:
+        metrics = remembered(config.method, config.seed, config.settings(), partial(_metrics, config, inputs))
+        results.setdefault(config.method, []).append(metrics)
+    return results
+
+
+def _metrics(config: TrainConfig, inputs: Inputs) -> Metrics:
+    return fit(config, inputs).metrics
+
+
+def _svm_metrics(inputs: Inputs, seed: int) -> Metrics:
+    """Scores the SVM that has the best validation macro-F1."""
+    rows, valid, test = inputs.split(seed)
+    training, names = inputs.data.select(rows), category_names(inputs.data.labels)
+
+    def score(model: Any, part: Catalogue | None) -> dict[str, float]:
+        if not part:
+            return {"macro_f1": 0.0}
+        return classification_metrics(category_indices(part.labels, names), model.predict(part))
+
+    candidates = svm_candidates(training, category_indices(training.labels, names), seed)
+    best = max(candidates, key=lambda model: score(model, valid)["macro_f1"])
+    svm = best[-1]
+    return {"test": score(best, test), "settings": {"cost": svm.C, "class_weight": svm.class_weight}}

@@ -1,0 +1,110 @@
+"""Copies a file with a predictor's answers added to each row."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pgmwn_fast.data.choice import describe_choice
+from pgmwn_fast.data.columns import ID_NAMES
+from pgmwn_fast.data.io.source import FileOptions
+from pgmwn_fast.data.io.writing import chunked, write_table
+from pgmwn_fast.data.reading import Reading
+from pgmwn_fast.data.texts import TextColumns, Texts
+from pgmwn_fast.data.tokens import has_text
+from pgmwn_fast.inference.acceptance import CONFIDENCE_DIGITS, is_accepted
+from pgmwn_fast.inference.predictor import Predictor
+
+logger = logging.getLogger(__name__)
+
+
+class AnswerColumns:
+    """Makes the cells that a row gets: its best labels, and for a pair, every probability and a score."""
+
+    def __init__(
+        self, predictor: Predictor, top_k: int, gains: Sequence[float] | None, limit: float | None
+    ) -> None:
+        """Lays out the columns. With a `limit`, rows whose confidence is below it need a review."""
+        self._predictor, self._gains, self._limit = predictor, gains, limit
+        self._labels, self._is_pair = predictor.card.categories, predictor.card.reading.has_queries
+        self._top_k = min(top_k, len(self._labels))
+        best = "predicted_label" if self._is_pair else "predicted_category"
+        suffixes = ["", *(f"_{rank}" for rank in range(2, self._top_k + 1))]
+        self.header = [name + suffix for suffix in suffixes for name in (best, "confidence")]
+        if self._is_pair:
+            self.header += [f"probability_{label}" for label in self._labels]
+        if gains:
+            self.header.append("score")
+        self.for_no_text: list[Any] = [None] * len(self.header)
+        if limit is not None:
+            self.header.append("needs_review")
+            self.for_no_text.append(True)
+
+    def cells(self, texts: Texts) -> Iterator[tuple[Any, ...]]:
+        """Yields the cells of one row after another."""
+        for _, probabilities in self._predictor.probabilities(texts):
+            confidences, indices = probabilities.topk(self._top_k)
+            columns: list[list[Any]] = []
+            for rank in range(self._top_k):
+                columns.append([self._labels[index] for index in indices[:, rank].tolist()])
+                columns.append(_rounded(confidences[:, rank], CONFIDENCE_DIGITS))
+            if self._is_pair:
+                columns += [_rounded(column, 6) for column in probabilities.T]
+            if self._gains:
+                scores = probabilities.double() @ torch.tensor(self._gains, dtype=torch.double)
+                columns.append(_rounded(scores, 6))
+            if self._limit is not None:
+                columns.append((~is_accepted(confidences[:, 0].numpy(), self._limit)).tolist())
+            yield from zip(*columns, strict=True)
+
+
+def _rounded(values: torch.Tensor, digits: int) -> list[float]:
+    return [round(value, digits) for value in values.tolist()]
+
+
+def write_predictions(
+    answers: AnswerColumns, data: Path, out: Path, reading: Reading, options: FileOptions, exact: bool
+) -> int:
+    """Copies every row with its predictions, a chunk at a time, and returns the number of rows."""
+    source = TextColumns.of(data, reading, options, [reading.label_names(), ID_NAMES], every_column=True)
+    table, columns, added = source.table, source.columns, answers.header
+    describe_choice(table, reading, source.names)
+    rows = rows_without_text = 0
+
+    def predicted() -> Iterator[list[Any]]:
+        nonlocal rows, rows_without_text
+        for records in chunked(table.records(), added_cells=len(added)):
+            texts = source.read([[record[column] for column in columns] for record in records])
+            is_read = list(map(has_text, texts.titles))
+            rows += len(records)
+            rows_without_text += is_read.count(False)
+            cells = answers.cells(texts.select(compress(range(len(records)), is_read)))
+            for record, has_answer in zip(records, is_read, strict=True):
+                answer = next(cells) if has_answer else answers.for_no_text
+                yield [*record[: source.own_columns], *answer]
+
+    header = _renamed(table.header[: source.own_columns], added)
+    changed = write_table(out, [*header, *added], predicted(), exact)
+    if rows_without_text:
+        logger.info("%d rows have no text, and get no prediction.", rows_without_text)
+    if changed:
+        logger.info(
+            "%d cells that a spreadsheet would run as formulas got a leading apostrophe. "
+            "To leave them as they are, add --exact or write .xlsx or .jsonl.",
+            changed,
+        )
+    return rows
+
+
+def _renamed(header: list[str], added: list[str]) -> list[str]:
+    """Renames the input's columns that clash with the `added` ones, such as an earlier run's predictions."""
+    names = list(header)
+    for index, name in enumerate(header):
+        if name in added:
+            while name in added or name in names:
+                name = f"input_{name}"
+            names[index] = name
+    return names

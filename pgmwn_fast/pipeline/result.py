@@ -1,0 +1,28 @@
+"""Defines what a run returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pgmwn_fast.config import TrainConfig
+from pgmwn_fast.data.splits import Splits
+from pgmwn_fast.inference.evaluation import Evaluation
+from pgmwn_fast.inference.predictor import Answers, Predictor
+from pgmwn_fast.methods.audit import Audit
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """The model and all that was found while training it. `writers` turns it into files."""
+
+    config: TrainConfig
+    """The run's options, with the encoder that was chosen."""
+    splits: Splits
+    predictor: Predictor
+    valid: Evaluation | None
+    test: Evaluation | None
+    audit: Audit
+    """Of every row of `splits.data`."""
+    suggestions: Answers
+    """For the rows with no label."""
+    metrics: dict[str, Any]
+    """What `metrics.json` holds: the scores, each epoch's history and the settings."""

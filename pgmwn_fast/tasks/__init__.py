@@ -1,1 +1,0 @@
-"""What a batch, a loss and a score are for each job."""
