@@ -25,6 +25,7 @@ from pgmwn_fast.methods.recipes import (
 )
 
 FORMATS = "CSV, TSV, xlsx, Parquet, JSON, JSON Lines or fastText lines, gzipped or not"
+_METHOD_HELP = f"one of {', '.join(METHODS)}; then any of {', '.join(f':{name}' for name in SWITCHES)}"
 _COLUMN_DEFAULT = "(default: found by name, or as a saved model was trained)"
 
 Check = Callable[[Any], str | None]
@@ -37,23 +38,35 @@ class Option:
 
     group: Literal["data", "recipe", "run", "launch"]
     """What it sets: how files are read, the recipe, the training run, or how `torchrun`'s processes meet."""
+    metavar: str | None
     help: str | None
     """An option with no help has no flag."""
-    metavar: str | None = None
     check: Check | None = None
     choices: Collection[str] | None = None
     value_alone: float | None = None
     """The value that the flag has when none follows it."""
-    repeatable: bool = False
-    """Giving the flag again adds to its list."""
-    in_compare: bool = True
-    in_estimator: bool = False
-    decides_result: bool = True
-    """If not, `settings.toml` leaves it out, and a run may be resumed with another value."""
+    python: bool = False
+    """Whether it is a parameter of `Categorizer`."""
+    compare: bool = True
+    """Whether `compare` takes it."""
+    stored: bool = True
+    """Whether it decides the result. If not, `settings.toml` leaves it out, and a resumed run may change it."""
 
 
-def _option(default: Any, *details: Any, **named_details: Any) -> Any:
+def _option(*details: Any, default: Any = None, **named_details: Any) -> Any:
     return field(default=default, metadata={"option": Option(*details, **named_details)})
+
+
+def _data(*details: Any, **named_details: Any) -> Any:
+    return _option("data", *details, **named_details)
+
+
+def _recipe(*details: Any, **named_details: Any) -> Any:
+    return _option("recipe", *details, **named_details)
+
+
+def _run(*details: Any, **named_details: Any) -> Any:
+    return _option("run", *details, **named_details)
 
 
 def _within(lowest: float, highest: float = math.inf) -> Check:
@@ -74,7 +87,7 @@ def _at_most_a_day(seconds: float) -> str | None:
     return None if 0 < seconds <= 86_400 else f"must be above 0 and at most a day, not {seconds}"
 
 
-def _tensorboard_is_installed(folder: str) -> str | None:
+def _has_tensorboard(folder: str) -> str | None:
     return None if find_spec("tensorboard") else "needs its package: pip install tensorboard"
 
 
@@ -82,166 +95,98 @@ def _tensorboard_is_installed(folder: str) -> str | None:
 class TrainConfig:
     """The options of a run, checked on construction. None leaves the choice to the recipe or to the data."""
 
-    task: str = _option(
-        TASKS[0], "data", "a category for each title, or a label for each query-product pair", choices=TASKS
+    task: str = _data(
+        None,
+        "a category for each title, or a label for each query-product pair",
+        choices=TASKS,
+        default=TASKS[0],
     )
-    data: Path | None = _option(
-        None, "data", f"labelled titles: {FORMATS} (default: a synthetic catalogue)", "FILE"
-    )
-    valid: Path | None = _option(
-        None, "data", "rows to pick the best epoch (default: a tenth of --data)", "FILE"
-    )
-    test: Path | None = _option(None, "data", "rows to report on (without --valid: another tenth)", "FILE")
-    meta_data: Path | None = _option(None, "data", "trusted rows for the meta batches", "FILE")
-    text_column: list[str] | None = _option(
-        None, "data", f"the columns to read and join {_COLUMN_DEFAULT}", "NAME", repeatable=True
-    )
-    query_column: str | None = _option(None, "data", f"for relevance {_COLUMN_DEFAULT}", "NAME")
-    label_column: str | None = _option(None, "data", f"the category column {_COLUMN_DEFAULT}", "NAME")
-    encoding: str | None = _option(None, "data", "of text files, such as cp1252 (default: detected)", "NAME")
-    sheet: str | None = _option(None, "data", "of a workbook (default: the one with the columns)", "NAME")
-    products: Path | None = _option(
-        None, "data", "the products' text, for files that have only their ids, as ESCI's do", "FILE"
-    )
-    group_column: str | None = _option(
-        None, "data", "rows with one value in it stay on one side of the split", "NAME"
-    )
-    category_depth: int | None = _option(None, "data", "cut category paths to N levels", "N")
-    category_separator: str | None = _option(
-        None, "data", "between the levels of a path (default: > or as the labels show)", "TEXT"
-    )
-    categories: Path | None = _option(
-        None, "data", "a code and a description for each label that is a code", "FILE"
-    )
-    ignore_label: list[str] | None = _option(
-        None, "data", "labels that mean no category, beside Uncategorized", "LABEL", repeatable=True
-    )
+    data: Path | None = _data("FILE", f"labelled titles: {FORMATS} (default: a synthetic catalogue)")
+    valid: Path | None = _data("FILE", "rows to pick the best epoch (default: a tenth of --data)")
+    test: Path | None = _data("FILE", "rows to report on (without --valid: another tenth)")
+    meta_data: Path | None = _data("FILE", "trusted rows for the meta batches")
+    text_column: list[str] | None = _data("NAME", f"the columns to read and join {_COLUMN_DEFAULT}")
+    query_column: str | None = _data("NAME", f"for relevance {_COLUMN_DEFAULT}")
+    label_column: str | None = _data("NAME", f"the category column {_COLUMN_DEFAULT}")
+    encoding: str | None = _data("NAME", "of text files, such as cp1252 (default: detected)")
+    sheet: str | None = _data("NAME", "of a workbook (default: the one with the columns)")
+    products: Path | None = _data("FILE", "the products' text, for files with only their ids, as ESCI's are")
+    group_column: str | None = _data("NAME", "rows with one value in it stay on one side of the split")
+    category_depth: int | None = _data("N", "cut category paths to N levels")
+    category_separator: str | None = _data("TEXT", "between a path's levels (default: > or as labels show)")
+    categories: Path | None = _data("FILE", "a code and a description for each label that is a code")
+    ignore_label: list[str] | None = _data("LABEL", "labels that mean no category, beside Uncategorized")
 
-    encoder: str | None = _option(
-        None, "run", "default: a MiniLM that reads the titles' language", "NAME_OR_FOLDER", in_estimator=True
-    )
-    recipe: str = _option(
-        "default",
-        "recipe",
+    encoder: str | None = _run("NAME_OR_FOLDER", "default: a MiniLM for the titles' language", python=True)
+    recipe: str = _recipe(
+        None,
         "paper is PGMWN, or for relevance MetaSoul, as printed",
         choices=RECIPES,
-        in_estimator=True,
+        default="default",
+        python=True,
     )
-    epochs: int | None = _option(
-        None, "run", "default: 3, or 2 for pairs; more for a small file", "N", _within(1), in_estimator=True
+    epochs: int | None = _run("N", "default: 3, or 2 for pairs; more for few rows", _within(1), python=True)
+    max_steps: int | None = _run("N", "train for N steps, or --epochs if less", _within(1), python=True)
+    batch_size: int = _run("N", "over all GPUs", _within(2), default=32, python=True)
+    micro_batch_size: int | None = _run(
+        "N", "run N rows at once: less memory, the same mathematics", _within(1), python=True, stored=False
     )
-    max_steps: int | None = _option(
-        None, "run", "train for N steps, or --epochs if that is less", "N", _within(1), in_estimator=True
+    learning_rate: float | None = _recipe(
+        "RATE", "the encoder's; the others keep their ratio", _above_zero, python=True
     )
-    batch_size: int = _option(32, "run", "over all GPUs", "N", _within(2), in_estimator=True)
-    micro_batch_size: int | None = _option(
-        None,
-        "run",
-        "run N rows at once, for less memory and the same mathematics",
-        "N",
-        _within(1),
-        in_estimator=True,
-        decides_result=False,
+    max_tokens: int | None = _run(
+        "N", "longer texts are cut (default: 64, or 128 for pairs)", _within(8, 512), python=True
     )
-    learning_rate: float | None = _option(
-        None, "recipe", "the encoder's; the others keep their ratio", "RATE", _above_zero, in_estimator=True
+    meta_every: int | None = _recipe(
+        "K", f"default: every {Recipe.meta_every} steps", _within(0), python=True
     )
-    max_tokens: int | None = _option(
-        None, "run", "longer texts are cut (default: 64; pairs: 128)", "N", _within(8, 512), in_estimator=True
+    simcse_steps: int | None = _run(
+        "N", "default: none, or an epoch with --recipe paper", _within(0), python=True
     )
-    meta_every: int | None = _option(
-        None, "recipe", f"default: every {Recipe.meta_every} steps", "K", _within(0), in_estimator=True
-    )
-    simcse_steps: int | None = _option(
-        None, "run", "default: none, or an epoch with --recipe paper", "N", _within(0), in_estimator=True
-    )
-    awp: float | None = _option(
-        None,
-        "recipe",
-        f"adversarial weight perturbation (GAMMA by default {AWP_GAMMA}; 0 turns it off)",
+    awp: float | None = _recipe(
         "GAMMA",
+        f"adversarial weight perturbation (alone: {AWP_GAMMA}; 0 turns it off)",
         _within(0, 1),
         value_alone=AWP_GAMMA,
     )
-    awp_epsilon: float | None = _option(
-        None, "recipe", f"its bound (default: {Recipe.awp_epsilon})", "E", _within(0, 1)
+    awp_epsilon: float | None = _recipe("E", f"its bound (default: {Recipe.awp_epsilon})", _within(0, 1))
+    dropout_samples: int | None = _recipe("K", "multi-sample dropout before the head", _within(0, 64))
+    label_smoothing: float | None = _recipe("E", "the target's share for the other labels", _within(0, 0.5))
+    ema: float | None = _recipe(
+        "DECAY", "keep a moving average of the weights, such as 0.99", _within(0, 0.99999)
     )
-    dropout_samples: int | None = _option(
-        None, "recipe", "multi-sample dropout before the head", "K", _within(0, 64)
+    swa: str | None = _recipe(
+        None, "stochastic weight averaging, at such a learning rate", choices=("constant", "cyclical")
     )
-    label_smoothing: float | None = _option(
-        None, "recipe", "the target's share that goes to the other labels", "E", _within(0, 0.5)
-    )
-    ema: float | None = _option(
-        None, "recipe", "keep a moving average of the weights, such as 0.99", "DECAY", _within(0, 0.99999)
-    )
-    swa: str | None = _option(
-        None, "recipe", "stochastic weight averaging, at such a rate", choices=("constant", "cyclical")
-    )
-    average_best: list[float] | None = _option(
-        None, "recipe", "average the best epochs, best first", "WEIGHT", _above_zero
-    )
-    amp: bool = _option(False, "run", "mixed precision, where the hardware has it", in_estimator=True)
-    device: str | None = _option(
-        None, "run", "cpu, cuda or cuda:N (default: cuda if there is a GPU)", "NAME", in_estimator=True
-    )
-    cuda_graphs: bool = _option(True, "run", "run every step eagerly")
+    average_best: list[float] | None = _recipe("WEIGHT", "average the best epochs, best first", _above_zero)
+    amp: bool = _run(None, "mixed precision, where the hardware has it", default=False, python=True)
+    device: str | None = _run("NAME", "cpu, cuda or cuda:N (default: cuda if there is a GPU)", python=True)
+    cuda_graphs: bool = _run(None, "run every step eagerly", default=True)
 
-    method: str = _option(
-        DEFAULT_METHOD,
-        "recipe",
-        f"one of {', '.join(METHODS)}; then any of {', '.join(f':{name}' for name in SWITCHES)}",
-        "NAME",
-        in_compare=False,
-        in_estimator=True,
+    method: str = _recipe("NAME", _METHOD_HELP, default=DEFAULT_METHOD, python=True, compare=False)
+    init_from: Path | None = _run(
+        "DIR", "start from this model, whose categories match by name", python=True, compare=False
     )
-    init_from: Path | None = _option(
-        None,
-        "run",
-        "start from this model, whose categories match by name",
-        "DIR",
-        in_compare=False,
-        in_estimator=True,
+    corrections: list[Path] | None = _data(
+        "FILE", "label_audit.csv or unlabelled.csv, with reviewed_category filled in", compare=False
     )
-    corrections: list[Path] | None = _option(
-        None,
-        "data",
-        "label_audit.csv or unlabelled.csv, with reviewed_category filled in",
-        "FILE",
-        repeatable=True,
-        in_compare=False,
-    )
-    seed: int = _option(
-        0, "run", "of the split and of training", "N", _within(0, 2**63 - 1), in_compare=False
-    )
-    checkpoint_seconds: float = _option(
-        60,
-        "run",
-        "save this often, and after epochs",
-        "S",
-        _within(0),
-        in_compare=False,
-        decides_result=False,
+    seed: int = _run("N", "of the split and of training", _within(0, 2**63 - 1), default=0, compare=False)
+    checkpoint_seconds: float = _run(
+        "S", "save this often, and after epochs", _within(0), default=60, compare=False, stored=False
     )
     rank_timeout: float = _option(
-        300,
         "launch",
-        "under torchrun, stop if another process is silent this long",
         "S",
+        "under torchrun, stop if another process is silent this long",
         _at_most_a_day,
-        in_compare=False,
-        decides_result=False,
+        default=300,
+        compare=False,
+        stored=False,
     )
-    tensorboard: str | None = _option(
-        None,
-        "run",
-        "log each epoch's loss and scores there",
-        "DIR",
-        _tensorboard_is_installed,
-        in_compare=False,
-        decides_result=False,
+    tensorboard: str | None = _run(
+        "DIR", "log each epoch's loss and scores there", _has_tensorboard, compare=False, stored=False
     )
-    show_progress: bool = _option(True, "run", None, decides_result=False)
+    show_progress: bool = _run(None, None, default=True, stored=False)
 
     def __post_init__(self) -> None:
         for name, option in OPTIONS.items():

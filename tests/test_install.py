@@ -1,6 +1,7 @@
 """Installs a copy of the checkout as the README says, and trains from it."""
 
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -26,13 +27,15 @@ def output_of(*command, cwd, **variables):
     return result.stdout
 
 
-def link_dependencies(packages):
-    """Links all that the running Python has installed but this project, its import hooks and `kernels`."""
-    for folder in site.getsitepackages():
-        for entry in Path(folder).glob("*"):
-            link = packages / entry.name
-            if "pgmwn" not in entry.name and not entry.name.startswith("kernels") and not link.exists():
-                link.symlink_to(entry)
+def new_python(folder, without):
+    """Makes an environment that links all that this one has installed, except the names that match `without`."""
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+    for installed in site.getsitepackages():
+        for entry in Path(installed).glob("*"):
+            if not re.search(without, entry.name) and not (packages / entry.name).exists():
+                (packages / entry.name).symlink_to(entry)
+    return folder / "bin/python"
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +52,8 @@ def checkout(tmp_path_factory):
 @pytest.fixture(scope="module")
 def python(checkout, tmp_path_factory):
     """The Python of a new environment, after `pip install .` in the checkout."""
-    folder = tmp_path_factory.mktemp("environment")
-    venv.create(folder, symlinks=True)
-    link_dependencies(Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)})))
-    program = folder / "bin/python"
+    # With no link to this project's own install, an editable one cannot stand in for a missing file.
+    program = new_python(tmp_path_factory.mktemp("environment"), without="pgmwn")
     # nvcc takes long, and tests/ops/test_build.py covers it.
     paths = [
         path for path in os.get_exec_path() if not Path(path, "nvcc").exists() or Path(path, "c++").exists()
@@ -78,7 +79,7 @@ def test_the_first_command_runs_on_the_kernels(is_in_checkout, python, checkout,
 
 
 @pytest.mark.parametrize("has_kernels", [True, False], ids=["present", "absent"])
-def test_a_model_loads_from_the_root_whether_or_not_transformers_has_its_kernels(has_kernels, python):
+def test_a_model_loads_from_the_root_whether_or_not_transformers_has_its_kernels(has_kernels, tmp_path):
     """`transformers` imports a package named `kernels` if there is one, and the checkout has a folder of that name."""
     if has_kernels:
         pytest.importorskip("kernels.utils")
@@ -86,6 +87,8 @@ def test_a_model_loads_from_the_root_whether_or_not_transformers_has_its_kernels
         "import sys, kernels; from pgmwn_fast import Categorizer;"
         "print(kernels.__file__ is not None, *Categorizer.load(sys.argv[1]).predict(['slim graphic tee']))"
     )
-    interpreter = sys.executable if has_kernels else python
-    printed = output_of(interpreter, "-c", program, SAVED / "format_2/model", cwd=ROOT)
+    python = sys.executable if has_kernels else new_python(tmp_path, without="^kernels")
+    # A release of transformers that depends on the package loads no model without it, unless it is told to.
+    variables = {} if has_kernels else {"USE_HUB_KERNELS": "0"}
+    printed = output_of(python, "-c", program, SAVED / "format_2/model", cwd=ROOT, **variables)
     assert printed.split() == [str(has_kernels), "T-Shirts"]

@@ -55,7 +55,7 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser("compare", __doc__)
-    add_flags(parser, *(name for name in FLAGGED if OPTIONS[name].in_compare))
+    add_flags(parser, *(name for name in FLAGGED if OPTIONS[name].compare))
     add, methods_help = parser.add_argument, f"each {OPTIONS['method'].help}"
     add("--methods", nargs="+", default=["ce", DEFAULTS["method"]], metavar="NAME", help=methods_help)
     add("--seeds", type=int, default=1, metavar="N", help="runs per method (default: %(default)s)")

@@ -30,8 +30,9 @@ def _details(name: str) -> dict[str, Any]:
     if isinstance(kind, UnionType):  # with None
         kind = get_args(kind)[0]
     if get_origin(kind) is list:
-        details.update(nargs="+", action="extend" if option.repeatable else "store")
         kind = get_args(kind)[0]
+        # A repeated flag adds names or files to its list. Numbers count by their place, so they are replaced.
+        details.update(nargs="+", action="store" if kind is float else "extend")
     if option.value_alone is not None:
         details.update(nargs="?", const=option.value_alone)
     return {**details, "type": kind}

@@ -27,7 +27,7 @@ def stored_flags(config: TrainConfig) -> dict[str, Any]:
     values = {}
     for name in FLAGGED:
         value = getattr(config, name)
-        if value is not None and OPTIONS[name].decides_result:
+        if value is not None and OPTIONS[name].stored:
             values[flag_of(name)] = value != DEFAULTS[name] if isinstance(value, bool) else value
     return values
 

@@ -36,7 +36,7 @@ _FILE = "categorizer.json"
 _SWAPPING = Lock()
 
 # scikit-learn reads the parameters from the signature of `__init__`, which a dataclass writes from its fields.
-_OPTION_NAMES = [name for name, option in OPTIONS.items() if option.in_estimator]
+_OPTION_NAMES = [name for name, option in OPTIONS.items() if option.python]
 _Options: Any = make_dataclass(
     "_Options",
     [(name, TYPES[name], field(default=DEFAULTS[name], kw_only=name != "encoder")) for name in _OPTION_NAMES],
