@@ -1,1 +1,1 @@
-"""What is learned: the recipes, the objectives and the training jobs that combine them."""
+"""Defines what is learned: the recipes, the objectives and the training jobs that combine them."""
