@@ -6,6 +6,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from benchmarks.cuda_path import cuda_path_on_cpu
+from tests.runs import data, encoder, trained  # noqa: F401
 
 # tests/ops/test_triton.py runs some test files again with this set, which has to precede Triton's import.
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"

@@ -30,7 +30,8 @@ def adamw_kernel(
     BLOCK: tl.constexpr,
 ) -> None:
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    inside, real = at < size, weights.dtype.element_ty
+    inside = at < size
+    real: tl.constexpr = weights.dtype.element_ty
     # In the first steps, 1 - beta ** step would lose most of float32's digits.
     steps = tl.load(step).to(tl.float64)
     first_correction = (1 - tl.exp(steps * LOG_BETA1)).to(real)

@@ -18,8 +18,8 @@ Backward = Callable[[Tensor], list[Tensor]]
 @triton.jit
 def embedding_sum_kernel(
     outputs: tl.tensor,
-    tables: tuple[tl.tensor, ...],
-    indices: tuple[tl.tensor, ...],
+    tables: tl.tuple,
+    indices: tl.tuple,
     sizes: tl.tensor,
     width: tl.tensor,
     TABLES: tl.constexpr,
@@ -38,8 +38,8 @@ def embedding_sum_kernel(
 @triton.jit
 def embedding_sum_backward_kernel(
     upstream: tl.tensor,
-    gradients: tuple[tl.tensor, ...],
-    indices: tuple[tl.tensor, ...],
+    gradients: tl.tuple,
+    indices: tl.tuple,
     sizes: tl.tensor,
     width: tl.tensor,
     TABLES: tl.constexpr,

@@ -92,7 +92,7 @@ def row_dots_kernel(
 @triton.jit(do_not_specialize=["samples"])
 def mix_terms_kernel(
     mixed: tl.tensor,
-    terms: tuple[tl.tensor, ...],
+    terms: tl.tuple,
     owner: tl.tensor,
     coefficients: tl.tensor,
     samples: tl.tensor,

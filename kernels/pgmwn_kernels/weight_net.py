@@ -93,8 +93,8 @@ def item_logits_kernel(
     item: tl.tensor,
     category: tl.tensor,
     scalars: tl.tensor,
-    weights: tuple[tl.tensor, ...],
-    biases: tuple[tl.tensor, ...],
+    weights: tl.tuple,
+    biases: tl.tuple,
     hidden: tl.tensor,
     logits: tl.tensor,
     samples: tl.tensor,
@@ -143,16 +143,17 @@ def item_logits_backward_kernel(
     item: tl.tensor,
     category: tl.tensor,
     scalars: tl.tensor,
-    weights: tuple[tl.tensor, ...],
+    weights: tl.tuple,
     hidden: tl.tensor,
-    of_weights: tuple[tl.tensor, ...],
-    of_biases: tuple[tl.tensor, ...],
+    of_weights: tl.tuple,
+    of_biases: tl.tuple,
     samples: tl.tensor,
     width: tl.tensor,
     HIDDEN: tl.constexpr,
 ) -> None:
     """A program takes one branch and some of its columns. The first of each branch also stores the small gradients."""
-    branch, real = tl.program_id(1), upstream.dtype.element_ty
+    branch = tl.program_id(1)
+    real: tl.constexpr = upstream.dtype.element_ty
     depth, unit = tl.program_id(0) * _BLOCK_DEPTH + tl.arange(0, _BLOCK_DEPTH), tl.arange(0, HIDDEN)
     is_deep = (depth < width)[None, :]
     mix_at = _tile(0, unit, branch * HIDDEN + unit, 3 * HIDDEN)
