@@ -10,8 +10,9 @@ A benchmark checks its result, then hands `compare` a case name, our callable an
 Callables take no arguments. Each round runs all of them in turn, so a noisy machine slows all alike.
 Without `rounds`, quick callables are repeated for a few seconds. With it, every callable is called exactly
 `warmup + rounds + 1` times (the last call measures memory), which suits slow or stateful ones.
-If the peers do only `peer_share` of our work, their times are scaled up to match.
-`compare` returns the `Comparison`. The session ends with a table per group, and saves it with the hardware.
+If the peers do only `peer_share` of our work, their times are scaled up to match. If a call takes several
+`steps`, the time of one is reported. `compare` saves all figures so far with the hardware, and returns the
+`Comparison`. The run ends with a table per group.
 
 Fixtures: `device` is the GPU if there is one; `full` tells whether `--full` was given.
 Cases marked `full` run only then. Helper modules are imported relatively (`from .timing import ...`).
@@ -58,14 +59,17 @@ def full(pytestconfig):
 
 @pytest.fixture
 def compare(benchmark, device, request):
-    def run(case, ours, peers, *, group=None, rounds=None, warmup=2, peer_share=1.0):
+    def run(case, ours, peers, *, group=None, rounds=None, warmup=2, peer_share=1.0, steps=1):
         if benchmark.disabled:
             pytest.skip("timing is disabled")
         benchmark.group = group or request.path.stem.removeprefix("test_")
         comparison = measure(benchmark, case, ours, peers, device, rounds, warmup)
+        comparison.ours.seconds = [seconds / steps for seconds in comparison.ours.seconds]
         for peer in comparison.peers.values():
-            peer.seconds = [seconds / peer_share for seconds in peer.seconds]
-        request.config.stash[_COMPARISONS].append(comparison)
+            peer.seconds = [seconds / steps / peer_share for seconds in peer.seconds]
+        comparisons = request.config.stash[_COMPARISONS]
+        comparisons.append(comparison)
+        figures.save(Path(request.config.getoption("--figures")), figures.hardware(), comparisons)
         return comparison
 
     return run
@@ -81,6 +85,4 @@ def pytest_terminal_summary(terminalreporter, config):
     for line in figures.table(comparisons):
         terminalreporter.line(line)
     terminalreporter.line(", ".join(f"{name}: {value}" for name, value in hardware.items()))
-    path = Path(config.getoption("--figures"))
-    figures.save(path, hardware, comparisons)
-    terminalreporter.line(f"saved to {path}")
+    terminalreporter.line(f"saved to {config.getoption('--figures')}")

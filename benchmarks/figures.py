@@ -1,4 +1,4 @@
-"""Prints and saves the comparisons of a session."""
+"""Prints and saves the comparisons of a run."""
 
 import json
 import platform
@@ -34,6 +34,11 @@ def _cells(measurement: Measurement) -> list[str]:
     return [f"{1e3 * measurement.median:,.3f} ms", f"{peak} MB"]
 
 
+def _ratios_to_others(comparison: Comparison) -> list[float]:
+    """Leaves out the floor and our own variants, whose names start with "ours"."""
+    return [ratio for name, ratio in comparison.ratios.items() if not name.startswith((FLOOR, "ours"))]
+
+
 def _group_table(group: str, comparisons: list[Comparison]) -> Iterator[str]:
     peers = list(dict.fromkeys(name for comparison in comparisons for name in comparison.peers))
     rows = [[group, "ours", "peak", *(title for name in peers for title in (name, "peak", "ratio"))]]
@@ -46,11 +51,7 @@ def _group_table(group: str, comparisons: list[Comparison]) -> Iterator[str]:
     for case, *cells in rows:
         yield "  ".join([case.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
 
-    against_fastest = [
-        min(ratio for name, ratio in comparison.ratios.items() if name != FLOOR)
-        for comparison in comparisons
-        if comparison.peers
-    ]
+    against_fastest = [min(ratios) for ratios in map(_ratios_to_others, comparisons) if ratios]
     if len(against_fastest) > 1:
         yield f"geometric mean against the fastest peer: {statistics.geometric_mean(against_fastest):.2f}x"
     yield ""

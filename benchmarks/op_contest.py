@@ -23,9 +23,9 @@ def forward_and_backward(op: Op, inputs: list[Tensor]) -> Run:
     return run
 
 
-def assert_agree(ours: Run, theirs: Run) -> None:
+def assert_agree(ours: Run, theirs: Run, tolerance: float = 1e-3) -> None:
     for actual, expected in zip(ours(), theirs(), strict=True):
-        assert (actual - expected).norm() <= 1e-3 * expected.norm()
+        assert (actual - expected).norm() <= tolerance * expected.norm()
 
 
 def contest(
