@@ -64,12 +64,17 @@ class Contest:
     def ours(self):
         self.loop.run(self.steps)
 
-    def without_graphs(self):
-        """Returns our own steps with graphs off as a peer, or no peer on the CPU."""
+    def our_variants(self):
+        """Returns, on a GPU, our own steps with graphs off and the host's preparation of their batches."""
         if not self.job.use_graphs:
             return {}
         loop = Loop(self._new_job(replace(self.options, cuda_graphs=False)), _ENDLESS, show_progress=False)
-        return {"ours without graphs": partial(loop.run, self.steps)}
+        return {
+            "ours without graphs": partial(loop.run, self.steps),
+            "ours, preparing alone": lambda: [
+                self.job.prepare(step + 1, _ENDLESS) for step in range(self.steps)
+            ],
+        }
 
     @torch.no_grad()
     def _check_embeddings(self):

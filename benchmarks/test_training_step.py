@@ -36,7 +36,7 @@ def test_exact_step(compare, device, shape, labels):
     peers = {
         "higher": contest.meta_peer(higher_step),
         "finite differences": contest.meta_peer(finite_difference_step),
-        **contest.without_graphs(),
+        **contest.our_variants(),
         FLOOR: contest.floor(products=9 if labels == "soft" else 8),
     }
     rounds = 3 if shape == "MiniLM-L6" else 1
@@ -46,7 +46,7 @@ def test_exact_step(compare, device, shape, labels):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_default_training(compare, device, shape):
     contest = Contest(shape, device, Recipe(), CYCLE)
-    more_peers = {"not grouped": contest.ungrouped_peer(), **contest.without_graphs()}
+    more_peers = {"not grouped": contest.ungrouped_peer(), **contest.our_variants()}
     compare_default_training(compare, contest, contest.case, 3 if shape == "MiniLM-L6" else 1, **more_peers)
 
 
@@ -69,7 +69,7 @@ def test_other_sizes(compare, device, batch_size, tokens):
 
 @full
 @pytest.mark.parametrize("shape", SHAPES)
-def test_padevice.time(compare, shape):
+def test_paper_step(compare, device, shape):
     contest = Contest(shape, device, RECIPES["paper"], BANDS)
     every_name = np.arange(len(contest.names))
     name_ids, name_mask, _ = padded_batch(Examples(contest.names, every_name), every_name, device)

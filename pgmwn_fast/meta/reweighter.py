@@ -165,7 +165,7 @@ class Reweighter:
         gradients.weighted_grad(weighting.coefficients.detach() / len(losses), virtual)
         with torch.no_grad():
             for group, rate in groups:
-                torch._foreach_mul_([virtual[parameter] for parameter in group], -rate / scale)
+                torch._foreach_mul_([virtual[parameter] for parameter in group], rate / -scale)
             torch._foreach_add_(list(virtual.values()), parameters)
 
         # Eq. 20: dL_meta/dc[i, k] = -(rate / N) * <g_meta(virtual weights), g[i, k]>.
@@ -174,7 +174,9 @@ class Reweighter:
                 SplitBatch.of(meta_batch), gradients, parameters, self._one * scale
             )
         rate = _fold_rates(direction, groups)
-        self._update_weight_net(weighting, gradients.dots(direction) * (-rate / scale / scale / len(losses)))
+        self._update_weight_net(
+            weighting, gradients.dots(direction) * (rate / (-scale * scale * len(losses)))
+        )
         del direction
 
         # Eq. 21, from the same tape.

@@ -149,3 +149,13 @@ def test_ngram_model_learns_the_catalogue(is_sampled, monkeypatch):
     )
     assert np.mean(model.scores(held_out.tokens).argmax(1) == held_out.targets) > 0.7
     assert np.isfinite(model.scores(tokenize(TOKENIZER, ["", "unheard-of"], 64))).all()
+
+
+def test_several_processes_fit_the_same_ngram_model_as_one(monkeypatch):
+    examples, _ = demo_examples(300)
+    models = []
+    for processes in (1, 2):
+        monkeypatch.setattr(ngram_fitting, "_processes", lambda pairs, processes=processes: processes)
+        problem = examples.tokens, examples.targets, np.linspace(0.5, 1, 300), examples.targets[:, None]
+        models.append(ngram_fitting.fit_ngrams(*problem, seed=0).to_arrays())
+    np.testing.assert_equal(*models)

@@ -21,6 +21,9 @@ def trained(device, steps, use_kernels, monkeypatch, **options):
             patch.setattr(dispatch, "switched_off", {(op, device.type) for op in private})
         job = tiny_job(device=device, rows=12, batch_size=6, meta_every=2, **options)
         job.packer, job.has_static_shapes = Packer(32, "varlen"), True  # for equal dropout
+        job.state.scaler._init_scale = (
+            256.0  # at the usual start, a first step in float16 can overflow and be skipped
+        )
         net = list(job.reweighter.weight_net.parameters())
         before, net_before = weights_of(job), flat(net)
         train(job, steps)

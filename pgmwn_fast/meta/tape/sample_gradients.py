@@ -133,6 +133,7 @@ class SampleGradients:
         for operand in out.keys() - last_rule.keys():
             done(operand)
         spread: dict[object, list[Tensor]] = {}
+        mixed_from = None  # the rules of one call follow each other, and share its gradients
         for rule, rows, gradients in products:
             first = gradients[0]
             layout = (rows, first.dtype, first.dim(), first.shape[rows.axis])
@@ -144,9 +145,10 @@ class SampleGradients:
             if len(gradients) == 1:
                 write(first, scales[0], out[rule.operand])
             else:
-                mixed = first * scales[0]
-                for gradient, scale in zip(gradients[1:], scales[1:], strict=True):
-                    mixed.addcmul_(gradient, scale)
+                if gradients is not mixed_from:
+                    mixed, mixed_from = first * scales[0], gradients
+                    for gradient, scale in zip(gradients[1:], scales[1:], strict=True):
+                        mixed.addcmul_(gradient, scale)
                 write(mixed, None, out[rule.operand])
             if rule is last_rule[rule.operand]:
                 done(rule.operand)
