@@ -64,7 +64,8 @@ class PackedPass:
         states = embedding_sum(
             tables, indices, self._dtype if self._has_triton else tables[0].dtype, self._has_triton
         )
-        states = tape.record(states, [], list(map(LookupRule, tables, indices)), self._rows)
+        rules = list(map(LookupRule, tables, indices))[::-1]  # last first, like the calls on a tape
+        states = tape.record(states, [], rules, self._rows)
         if self._has_triton:
             states = self.add_norm(states, None, norm, drops=False)
         else:
