@@ -39,11 +39,13 @@ SHAPES = {
     },
     "bert-base": {},
 }
+_TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
 
 
 def bert_config(shape, dropout, **options):
+    sizes = _TINY if os.environ.get("REHEARSE") else SHAPES[shape]
     return transformers.BertConfig(
-        **SHAPES[shape], hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout, **options
+        **sizes, hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout, **options
     )
 
 

@@ -172,6 +172,11 @@ def attention_backward_kernel(
     tl.store(gradient + at, of_values, mask & (tl.program_id(2) == 1))
 
 
+def _loadable(noise: Tensor | None, qkv: Tensor) -> Tensor | None:
+    """Triton 3.6 cannot compile a float64 product of values that depend on a load of single bytes."""
+    return noise.long() if noise is not None and qkv.dtype == torch.float64 else noise
+
+
 def _options(qkv: Tensor, heads: int, noise: Tensor | None, threshold: int) -> dict[str, Any]:
     head_width = qkv.shape[1] // (3 * heads)
     channels = max(triton.next_power_of_2(head_width), 16)  # the tensor cores' smallest tile
@@ -194,6 +199,7 @@ def attention(
     outputs = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
     log_sums = qkv.new_empty(len(qkv), heads, dtype=sum_dtype(qkv))
     options = _options(qkv, heads, noise, threshold)
+    noise = _loadable(noise, qkv)
     grid = triton.cdiv(len(qkv), options["BLOCK"]), heads
     launch(attention_kernel, grid, qkv, positions, noise, outputs, log_sums, **options)
     return outputs, (outputs, log_sums)
@@ -210,6 +216,7 @@ def attention_backward(
 ) -> Tensor:
     gradient = torch.empty_like(qkv)
     options = _options(qkv, heads, noise, threshold)
+    noise = _loadable(noise, qkv)
     grid = triton.cdiv(len(qkv), options["BLOCK"]), heads, 2
     launch(attention_backward_kernel, grid, qkv, positions, noise, *saved, upstream, gradient, **options)
     return gradient

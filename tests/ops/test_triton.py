@@ -127,11 +127,13 @@ def test_every_private_kernel_compiles(compiled, op, monkeypatch):
     assert {kernel.name for kernel in compiled} == {name for name in defined if name.endswith("_kernel")}
 
 
-@pytest.mark.parametrize(("dtype", "head_width"), [(torch.bfloat16, 128), (torch.float32, 64)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "head_width"), [(torch.bfloat16, 128), (torch.float32, 64), (torch.float64, 32)], ids=str
+)
 def test_attention_fits_shared_memory_at_its_largest_tiles(compiled, dtype, head_width):
     qkv = torch.zeros(40, 3 * head_width, dtype=dtype, requires_grad=True)
     with cuda_path_on_cpu():
-        PackedAttention(torch.arange(40)[None], dtype, 0.0, fused=True)(qkv, heads=1).sum().backward()
+        PackedAttention(torch.arange(40)[None], dtype, 0.1, fused=True)(qkv, heads=1).sum().backward()
     assert_usable(compiled, 2)
 
 

@@ -19,8 +19,8 @@ def trained(device, steps, use_kernels, monkeypatch, **options):
         if not use_kernels:
             private = dispatch.LAYERS, dispatch.WEIGHTING, dispatch.OPTIMIZER
             patch.setattr(dispatch, "switched_off", {(op, device.type) for op in private})
-        job = tiny_job(device=device, rows=12, batch_size=6, meta_every=2, **options)
-        job.packer, job.has_static_shapes = Packer(32, "varlen"), True  # for equal dropout
+        job = tiny_job(device=device, rows=8, batch_size=4, meta_every=2, **options)
+        job.packer = Packer(32, "varlen")  # for equal dropout
         job.state.scaler._init_scale = (
             256.0  # at the usual start, a first step in float16 can overflow and be skipped
         )
@@ -61,7 +61,7 @@ def test_steps_in_16_bits_are_as_near_float32_as_those_of_plain_torch(triton_dev
 
 
 def test_weights_that_are_loaded_between_steps_reach_the_low_precision_copy(triton_device, half_dtype):
-    job = tiny_job(device=triton_device, precision=half_dtype, rows=12, batch_size=6, meta_every=0)
+    job = tiny_job(device=triton_device, precision=half_dtype, rows=8, batch_size=4, meta_every=0)
     start = copy.deepcopy(job.state.module_states())
     (first_loss,), _ = train(job, 1)
     for parameter in job.reweighter.model.encoder.layers.parameters():
