@@ -3,6 +3,7 @@
 
 #include "bind_ldam.h"
 #include "encoder.h"
+#include "int8.h"
 #include "nearest.h"
 #include "order.h"
 
@@ -23,4 +24,12 @@ PYBIND11_MODULE(PGMWN_MODULE, module) {
   module.def("panel_width", &panel_width);
   module.def("few_rows_product", &few_rows_product, WithoutGil());
   module.def("row_dots", &row_dots, WithoutGil());
+  pybind11::class_<Int8Rows>(module, "Int8Rows", pybind11::module_local())
+      .def(pybind11::init<Address, Address>());
+  pybind11::class_<Int8Product>(module, "Int8Product", pybind11::module_local())
+      .def(pybind11::init<Address, Address, Address, Address>());
+  module.def("quantize", &quantize, WithoutGil());
+  module.def("dequantize", &dequantize, WithoutGil());
+  module.def("gelu_quantize", &gelu_quantize, WithoutGil());
+  module.def("add_norm_quantize", &add_norm_quantize, WithoutGil());
 }

@@ -55,6 +55,10 @@ class Encoder(nn.Module, ABC):
         """Returns the layout that it runs fastest on."""
         return "padded"
 
+    def use_int8(self) -> bool:
+        """Switches to int8 products until it next trains, if they are faster here. Returns whether it did."""
+        return False
+
     def accept_all_tokens(self) -> None:
         """Takes back the promise of `train_only_tokens`."""
 
