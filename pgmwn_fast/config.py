@@ -102,8 +102,8 @@ class TrainConfig:
         default=TASKS[0],
     )
     data: Path | None = _data("FILE", f"labelled titles: {FORMATS} (default: a synthetic catalogue)")
-    valid: Path | None = _data("FILE", "rows to pick the best epoch (default: a tenth of --data)")
-    test: Path | None = _data("FILE", "rows to report on (without --valid: another tenth)")
+    valid: Path | None = _data("FILE", "rows to pick the best epoch, never trained on (default: held out)")
+    test: Path | None = _data("FILE", "rows to report on, never trained on (without --valid: held out)")
     meta_data: Path | None = _data("FILE", "trusted rows for the meta batches")
     text_column: list[str] | None = _data("NAME", f"the columns to read and join {_COLUMN_DEFAULT}")
     query_column: str | None = _data("NAME", f"for relevance {_COLUMN_DEFAULT}")

@@ -64,6 +64,15 @@ def _print_result(result: "TrainResult", folder: Path) -> None:
         if part is not None:
             scores = [f"{key} {value:.3f}" for key, value in part.metrics.items() if isinstance(value, float)]
             print(f"{name}:", ", ".join(scores))
+    new_rows = result.metrics["new_rows"]
+    if new_rows is not None:
+        name, intervals = next(iter(new_rows["intervals"].items()))
+        low, high = intervals["micro_accuracy"]
+        print(
+            f"On new rows from the same source, expect an accuracy of {low:.1%} to {high:.1%} ({name}, 95% interval). "
+            f"About {new_rows['unseen_category_share']:.1%} of them will have a category that the model has never "
+            f"seen, and {new_rows['seen_once_category_share']:.1%} one that it has seen once."
+        )
     print(f"The model, metrics.json and label_audit.csv are in {folder}")
     unlabelled = result.splits.data.catalogue.unlabelled
     if unlabelled:

@@ -24,6 +24,8 @@ class Split:
     catalogue: Catalogue
     tokens: Tokens
     targets: np.ndarray
+    is_held_out: bool = False
+    """Whether the split drew these rows from the main file. Otherwise the user gave them."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -35,6 +37,8 @@ class Splits:
     """Every labelled row of the main file, those that are held out too."""
     training_rows: np.ndarray
     """Indices into `data`."""
+    held_out_rows: np.ndarray
+    """Indices into `data` of the rows that the split drew. They are scored first, and learned after that."""
     valid: Split
     """It may be empty."""
     test: Split | None
@@ -54,14 +58,16 @@ class Splits:
             tokens = cached_tokens(tokenizer, catalogue.titles, max_tokens, catalogue.queries)
             return Split(catalogue, tokens, targets)
 
-        def held_out(catalogue: Catalogue) -> Split:
+        def from_data(catalogue: Catalogue) -> Split:
             rows = np.searchsorted(inputs.data.row_numbers, catalogue.row_numbers)
-            return Split(catalogue, data.tokens.select(rows), data.targets[rows])
+            is_drawn = len(inputs.held_out_rows(catalogue)) > 0
+            return Split(catalogue, data.tokens.select(rows), data.targets[rows], is_drawn)
 
         data, test = from_file(inputs.data, "--data"), None
-        valid = from_file(inputs.valid, "--valid") if inputs.valid else held_out(partition.valid)
-        if partition.test:
-            test = from_file(inputs.test, "--test") if inputs.test else held_out(partition.test)
+        valid = from_file(inputs.valid, "--valid") if inputs.valid else from_data(partition.valid)
+        test_rows = inputs.final_test(partition)
+        if test_rows:
+            test = from_file(inputs.test, "--test") if inputs.test else from_data(test_rows)
         trusted = from_file(inputs.trusted, "--meta-data") if inputs.trusted else None
         if trusted and trusted.targets.min() >= len(categories):
             raise UserError("no label of --meta-data occurs in --data")
@@ -70,7 +76,20 @@ class Splits:
             label = categories[untrained[0]]
             raise UserError(f"the column 'split' marks no row with the label {label!r} as train")
         names = tokenize(tokenizer, category_texts(categories, inputs.data.reading), max_tokens)
-        return cls(data, partition.training_rows, valid, test, trusted, names)
+        held_out_rows = np.union1d(*map(inputs.held_out_rows, (partition.valid, partition.test)))
+        return cls(data, partition.training_rows, held_out_rows, valid, test, trusted, names)
+
+    @property
+    def learned_rows(self) -> np.ndarray:
+        """Returns the rows that the saved model learns from: the training rows, then the held-out ones."""
+        return np.concatenate([self.training_rows, self.held_out_rows])
+
+    @property
+    def test_includes_valid(self) -> bool:
+        """Tells whether the validation rows are among the test rows."""
+        return bool(
+            self.valid and self.test and self.test.is_held_out and len(self.test) == len(self.held_out_rows)
+        )
 
     def token_ids(self) -> np.ndarray:
         """Returns the distinct ids in all the rows and names."""

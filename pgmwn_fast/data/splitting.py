@@ -14,6 +14,8 @@ from pgmwn_fast.data.tokens import plain_text
 from pgmwn_fast.errors import UserError
 
 HELD_OUT_SHARE = 0.1
+FEW_VALIDATION_ROWS = 100
+"""Fewer than this choose no epoch."""
 _NO_KEYS = np.zeros(0, dtype=np.uint64)
 _NOT_LETTERS = re.compile(r"[\W\d_]+")
 _NOT_ASCII_LETTERS = bytes(code for code in range(128) if not chr(code).isalpha())
@@ -58,6 +60,27 @@ class Inputs:
         kept, *held_out = split_rows(pool.queries or pool.titles, targets, shares, seed, pinned, pool.groups)
         return Partition(rows[kept], pool.select(held_out[0]), test or pool.select(held_out[1]))
 
+    def held_out_rows(self, part: Catalogue | None) -> np.ndarray:
+        """Finds the rows in `data` of a part that `split` drew. One that the user gave or marked has none."""
+        if (
+            not part
+            or part is self.valid
+            or part is self.test
+            or len(part.rows_in("train")) < len(part.parts or ())
+        ):
+            return np.zeros(0, dtype=np.int64)
+        return np.searchsorted(self.data.row_numbers, part.row_numbers)
+
+    def final_test(self, partition: Partition) -> Catalogue | None:
+        """Returns the rows for the test score. Held-out validation rows join in if they are too few to choose an epoch.
+
+        They have then had no say in any prediction, and a small file's score needs every row that it can get.
+        """
+        valid, test = map(self.held_out_rows, (partition.valid, partition.test))
+        if len(test) and len(valid) < FEW_VALIDATION_ROWS:
+            return self.data.select(np.union1d(valid, test))
+        return partition.test
+
 
 def _marked(data: Catalogue, part: str) -> Catalogue | None:
     rows = data.rows_in(part)
@@ -79,6 +102,23 @@ def _twin_key(title: str) -> bytes:
 
 def family_keys(titles: Iterable[str], seed: int) -> np.ndarray:
     return hashes(map(_twin_key, titles), seed)
+
+
+def _group_keys(groups: Sequence[str], seed: int, otherwise: np.ndarray) -> np.ndarray:
+    """Hashes each row's group. A row with none gets its key from `otherwise`."""
+    names = [group.strip().casefold().encode() for group in groups]
+    return np.where(list(map(bool, names)), hashes((b"group " + name for name in names), seed), otherwise)
+
+
+def group_numbers(data: Catalogue) -> np.ndarray:
+    """Numbers the groups. A row with none is a group by itself."""
+    rows = np.arange(len(data))
+    return _first_rows(_group_keys(data.groups, 0, rows.astype(np.uint64))) if data.groups else rows
+
+
+def family_numbers(data: Catalogue) -> np.ndarray:
+    """Numbers the families from 0. See `split_rows`."""
+    return _families(_first_rows(family_keys(data.queries or data.titles, 0)), group_numbers(data))
 
 
 def _first_rows(keys: np.ndarray) -> np.ndarray:
@@ -119,8 +159,7 @@ def split_rows(
     draws, family = twins, _first_rows(twins)
     is_founder = family == rows
     if groups is not None:
-        names = [group.strip().casefold().encode() for group in groups]
-        draws = np.where(list(map(bool, names)), hashes((b"group " + name for name in names), seed), twins)
+        draws = _group_keys(groups, seed, twins)
         first_of_group = _first_rows(draws)
         is_founder &= first_of_group == rows
         family = _families(family, first_of_group)

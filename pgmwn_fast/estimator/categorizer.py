@@ -81,7 +81,8 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
     ) -> Self:
         """Trains a model. `valid`, `test` and `trusted` are pairs (X, y), as the command's other files are.
 
-        Without `valid`, rows are held out as the command does, and those of one of `groups` stay together.
+        Without `valid`, rows are held out for the scores, as the command does, and are learned after that. Those of
+        one of `groups` stay together.
         """
         parameters = self._plain_parameters()
         config = self._config(parameters)

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.inference.metrics import Predictions
+from pgmwn_fast.inference.metrics import Predictions, wilson_interval
 
 PRECISIONS = (0.9, 0.95)
 CONFIDENCE_DIGITS = 4
@@ -25,11 +25,22 @@ def _as_written(confidences: np.ndarray) -> np.ndarray:
     return confidences.astype(float).round(CONFIDENCE_DIGITS)
 
 
-def precision_curve(rows: Predictions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns each distinct confidence, highest first, with the rows at or above it and their precision."""
+class PrecisionCurve(NamedTuple):
+    """One entry per distinct confidence, highest first, on the rows at or above it."""
+
+    levels: np.ndarray
+    accepted: np.ndarray
+    precisions: np.ndarray
+    effective_rows: np.ndarray
+    """The number of equally weighted rows that would give as sure a precision."""
+
+
+def precision_curve(rows: Predictions) -> PrecisionCurve:
     levels, level_of = np.unique(-_as_written(rows.confidences), return_inverse=True)
-    accepted = np.bincount(level_of).cumsum()
-    return -levels, accepted, np.bincount(level_of, rows.is_right).cumsum() / accepted
+    accepted, right, squares = (
+        np.bincount(level_of, rows.counts * factor).cumsum() for factor in (1, rows.is_right, rows.counts)
+    )
+    return PrecisionCurve(-levels, accepted, right / accepted, accepted**2 / squares)
 
 
 def confidence_limits(rows: Predictions) -> Limits:
@@ -37,8 +48,8 @@ def confidence_limits(rows: Predictions) -> Limits:
 
     A precision counts one standard error lower (Wilson's bound), or half of all limits would fall short.
     """
-    levels, accepted, found = precision_curve(rows)
-    assured = (accepted * found + 0.5 - np.sqrt(accepted * found * (1 - found) + 0.25)) / (accepted + 1)
+    levels, accepted, found, effective_rows = precision_curve(rows)
+    assured, _ = wilson_interval(found, effective_rows, errors=1)
     count = np.searchsorted(accepted, _LARGEST_SHARE * accepted[-1]) + 1
     limits, best = {}, -1
     for level, thousandths in zip(
@@ -78,10 +89,11 @@ def is_accepted(confidences: np.ndarray, limit: float) -> np.ndarray:
 def acceptance(limit: float, precision: float, rows: Predictions) -> dict[str, Any]:
     """Measures what the `limit` for `precision` gives on `rows`."""
     accepted = is_accepted(rows.confidences, limit)
+    found = np.average(rows.is_right[accepted], weights=rows.counts[accepted]) if accepted.any() else None
     return {
         "wanted_precision": precision,
         "min_confidence": None if limit == np.inf else limit,
         "accepted_rows": int(accepted.sum()),
-        "accepted_share": float(accepted.mean()),
-        "precision": float(rows.is_right[accepted].mean()) if accepted.any() else None,
+        "accepted_share": float(np.average(accepted, weights=rows.counts)),
+        "precision": None if found is None else float(found),
     }

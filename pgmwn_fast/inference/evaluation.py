@@ -7,11 +7,21 @@ import numpy as np
 
 from pgmwn_fast.data.catalogue import Catalogue
 from pgmwn_fast.data.labels import category_indices, category_names
+from pgmwn_fast.data.splitting import family_numbers
 from pgmwn_fast.inference.metrics import Predictions, category_f1, classification_metrics
+from pgmwn_fast.inference.new_rows import LongTail, Sample
 from pgmwn_fast.inference.predictor import Predictor, Rows
 from pgmwn_fast.inference.ranking import relevance_metrics
 
 _COLUMNS = ("rows", "predicted", "precision", "recall", "f1")
+
+
+class Estimate(NamedTuple):
+    """What held-out rows say of new rows from the same source."""
+
+    predictions: Predictions
+    """Of a `Sample`: weighted, and followed by the stand-ins."""
+    intervals: dict[str, list[float]]
 
 
 class Evaluation(NamedTuple):
@@ -20,6 +30,14 @@ class Evaluation(NamedTuple):
     """The model's, which `predictions` index."""
     metrics: dict[str, Any]
     predictions: Predictions
+    """One per row of `data`."""
+    estimate: Estimate | None = None
+    """For rows that were held out of the training file. The `metrics` are then estimates too."""
+
+    @property
+    def expected(self) -> Predictions:
+        """Returns the predictions that stand for new rows."""
+        return self.estimate.predictions if self.estimate else self.predictions
 
 
 def evaluate(
@@ -39,6 +57,25 @@ def evaluate(
         predictions = Predictions(targets, *predictor.answers(rows))
         metrics = classification_metrics(targets, predictions.categories)
     return Evaluation(data, predictor.card.categories, metrics, predictions)
+
+
+def evaluate_held_out(
+    predictor: Predictor, data: Catalogue, targets: np.ndarray, prepared: Rows, tail: LongTail
+) -> Evaluation:
+    """Estimates the scores on new titles from at least one held-out row. `tail` is that of the whole file."""
+    sample = tail.sample(targets)
+    found = sample.predictions(predictor, prepared)
+    metrics = classification_metrics(found.targets, found.categories, found.weights)
+    own = Predictions(targets, found.categories[: len(data)], found.confidences[: len(data)])
+    estimate = Estimate(found, tail.intervals(sample, found.categories, family_numbers(data)))
+    return Evaluation(data, predictor.card.categories, metrics, own, estimate)
+
+
+def with_intervals(evaluation: Evaluation, tail: LongTail) -> Evaluation:
+    """Adds intervals to the scores of held-out pairs. Their few labels have no long tail to correct for."""
+    found = evaluation.predictions
+    intervals = tail.intervals(Sample.of(found.targets), found.categories, family_numbers(evaluation.data))
+    return evaluation._replace(estimate=Estimate(found, intervals))
 
 
 def side_by_side(first: Evaluation, second: Evaluation) -> dict[str, Any]:

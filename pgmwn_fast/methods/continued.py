@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.methods.categorize import CategorizeJob, Examples
+from pgmwn_fast.methods.history import PastVisits
 from pgmwn_fast.methods.recipes import Recipe
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.training.job import StepOptions
@@ -25,13 +25,17 @@ logger = logging.getLogger(__name__)
 
 
 class EarlierHistory(NamedTuple):
-    """The `RowHistory` of those training rows that an earlier model also had, with the same label."""
+    """What an earlier model knew of some rows."""
 
-    rows: np.ndarray
-    visits: np.ndarray
-    margin_sums: np.ndarray
-    probabilities: np.ndarray
-    categories: np.ndarray
+    is_known: np.ndarray
+    """Whether it had the row, with the same label."""
+    past: PastVisits
+
+
+def with_replay(new: np.ndarray, old: np.ndarray, size: int, generator: np.random.Generator) -> np.ndarray:
+    """Shuffles the `new` rows with as many of the `old` as make up an epoch of `size` rows."""
+    replayed = generator.choice(old, size - len(new), replace=False)
+    return generator.permutation(np.concatenate([new, replayed]))
 
 
 class ContinuedJob(CategorizeJob):
@@ -54,9 +58,7 @@ class ContinuedJob(CategorizeJob):
     ) -> None:
         """Plans the epochs. With no `earlier` history, every row counts as new."""
         size = len(examples.targets)
-        is_new = np.ones(size, dtype=bool)
-        if earlier is not None:
-            is_new[earlier.rows] = False
+        is_new = np.ones(size, dtype=bool) if earlier is None else ~earlier.is_known
         if examples.is_reviewed is not None:  # a confirmed label was in doubt, and has had little weight
             is_new |= examples.is_reviewed
         self._new, self._old = np.flatnonzero(is_new), np.flatnonzero(~is_new)
@@ -74,9 +76,7 @@ class ContinuedJob(CategorizeJob):
             )
             self.epoch_size = min(len(self._new) + replayed, size)
         if earlier is not None:  # the model has memorised some wrong labels, so only their past tells them
-            rows, *past = earlier
-            self.objective.history.restore(*map(torch.from_numpy, (rows, examples.targets[rows], *past)))
+            self.objective.history.restore(earlier.past, examples.targets)
 
     def epoch_rows(self, generator: np.random.Generator) -> np.ndarray:
-        replayed = generator.choice(self._old, self.epoch_size - len(self._new), replace=False)
-        return generator.permutation(np.concatenate([self._new, replayed]))
+        return with_replay(self._new, self._old, self.epoch_size, generator)

@@ -1,5 +1,7 @@
 """Keeps what the model has thought of each training row so far."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,6 +9,22 @@ from torch import Tensor, nn
 from pgmwn_fast.ops._weighting.history import History, blended_probabilities, margin_distances
 
 _KEPT_CATEGORIES = 4
+
+
+class PastVisits(NamedTuple):
+    """The contents of a `RowHistory` on the host, one entry per row. A row with no visits has no past."""
+
+    visits: np.ndarray
+    margin_sums: np.ndarray
+    probabilities: np.ndarray
+    categories: np.ndarray
+
+    def select(self, rows: np.ndarray | slice) -> "PastVisits":
+        return PastVisits(*(column[rows] for column in self))
+
+    def likeliest_categories(self, targets: np.ndarray) -> np.ndarray:
+        """Returns [n, kept]. A row that has not been visited has only its own."""
+        return np.where(self.visits[:, None] > 0, self.categories, targets[:, None])
 
 
 class RowHistory(nn.Module):
@@ -39,33 +57,25 @@ class RowHistory(nn.Module):
             self.visits, self.margin_sums, self.probabilities, self.categories, self.category_totals
         )
 
-    def restore(
-        self,
-        rows: Tensor,
-        target: Tensor,
-        visits: Tensor,
-        margin_sums: Tensor,
-        probabilities: Tensor,
-        categories: Tensor,
-    ) -> None:
-        """Takes over the past of `rows` from an earlier run, which may have kept another number of categories."""
+    def past(self) -> PastVisits:
+        buffers = self.visits, self.margin_sums, self.probabilities, self.categories
+        return PastVisits(*(buffer.to("cpu", copy=True).numpy() for buffer in buffers))
+
+    def restore(self, past: PastVisits, targets: np.ndarray) -> None:
+        """Replaces every row's past, in place. An earlier run may have kept another number of categories."""
+        visits, margin_sums, probabilities, categories = map(torch.from_numpy, past)
         kept = min(categories.shape[1], self.categories.shape[1])
-        self.probabilities[rows, :kept] = probabilities[:, :kept].to(self.probabilities)
-        self.categories[rows, :kept] = categories[:, :kept].to(self.categories)
+        self.probabilities[:, :kept] = probabilities[:, :kept].to(self.probabilities)
+        self.categories[:, :kept] = categories[:, :kept].to(self.categories)
         totals = torch.stack([visits, margin_sums], dim=1).to(self.visits)
-        self.visits[rows], self.margin_sums[rows] = totals.unbind(1)
-        self.category_totals.index_add_(0, target.to(totals.device), totals)
+        self.visits[:], self.margin_sums[:] = totals.unbind(1)
+        self.category_totals.zero_().index_add_(0, torch.from_numpy(targets).to(totals.device), totals)
 
     def start_epoch(self) -> None:
         self.epoch_margins.copy_(self.margin_sums / self.visits.clamp_min(1))
 
     def distances(self, mean_margins: Tensor, target: Tensor) -> Tensor:
         return margin_distances(self.tensors, mean_margins, target)
-
-    def likeliest_categories(self, targets: np.ndarray) -> np.ndarray:
-        """Returns [n, kept]. A row that has not been visited has only its own."""
-        is_visited = self.visits.cpu().numpy()[:, None] > 0
-        return np.where(is_visited, self.categories.cpu().numpy(), targets[:, None])
 
     def blend(self, rows: Tensor, margins: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
         """Averages the margins [N] and probabilities [N, C] of one more visit with the past, and records nothing."""

@@ -29,3 +29,9 @@ def svm_candidates(training: Catalogue, targets: np.ndarray, seed: int) -> Itera
     for cost, weights in product(_COSTS, _CLASS_WEIGHTS):
         svm = LinearSVC(C=cost, class_weight=weights, dual=True, tol=0.01, random_state=seed)
         yield make_pipeline(FunctionTransformer(_texts), vectorizer, svm.fit(features, targets))
+
+
+def svm_scores(model: Pipeline, part: Catalogue) -> np.ndarray:
+    """Returns [n, C]. For two categories, scikit-learn gives only the second's score."""
+    scores = model.decision_function(part)
+    return scores if scores.ndim == 2 else np.column_stack([-scores, scores])

@@ -23,9 +23,10 @@ from pgmwn_fast.models.heads import HEADS
 from pgmwn_fast.models.loading import load_encoder, quiet_transformers
 from pgmwn_fast.models.ngrams import NgramModel
 from pgmwn_fast.models.record import RowRecord
+from pgmwn_fast.models.weight_change import WeightChange
 
-FORMAT_VERSION = 2
-"""Format 1 lacks the confidence limits and the record of rows."""
+FORMAT_VERSION = 3
+"""Format 1 lacks the confidence limits and the record of rows. Format 2 has not learned its held-out rows."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class TrainedModel:
     ngrams: NgramModel | None = None
     record: RowRecord | None = None
 
+    @property
+    def held_out_change(self) -> WeightChange | None:
+        return self.record.held_out_change if self.record else None
+
     def category_texts(self) -> list[str]:
         return category_texts(self.card.categories, self.card.reading)
 
@@ -64,9 +69,10 @@ class TrainedModel:
         places = torch.from_numpy(category_indices(categories, self.card.categories))
         classifier = Classifier(self.classifier.encoder, self.classifier.head.with_categories(places))
         classifier.precision = self.classifier.precision
-        return replace(
-            self, classifier=classifier, card=replace(self.card, categories=categories), ngrams=None
-        )
+        card, record = replace(self.card, categories=categories), self.record
+        if record is not None and record.held_out_change is not None:
+            record = replace(record, held_out_change=record.held_out_change.with_categories(places))
+        return replace(self, classifier=classifier, card=card, ngrams=None, record=record)
 
     def tokenize(self, texts: Sequence[str], queries: Sequence[str] | None = None) -> Tokens:
         return tokenize(self.tokenizer, texts, self.card.max_tokens, queries)

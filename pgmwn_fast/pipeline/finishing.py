@@ -14,15 +14,16 @@ from pgmwn_fast.data.texts import Texts
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.inference.acceptance import PRECISIONS, acceptance, confidence_limits, min_confidence
 from pgmwn_fast.inference.calibration import fit_temperature
-from pgmwn_fast.inference.evaluation import Evaluation, evaluate
+from pgmwn_fast.inference.evaluation import Evaluation, evaluate, evaluate_held_out, with_intervals
+from pgmwn_fast.inference.new_rows import LongTail, Sample
 from pgmwn_fast.inference.predictor import Predictor, Rows
 from pgmwn_fast.methods.audit import Audit
-from pgmwn_fast.methods.categorize import CategorizeJob, Examples
+from pgmwn_fast.methods.categorize import Examples
+from pgmwn_fast.methods.history import PastVisits
 from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.ops import backends
 from pgmwn_fast.pipeline.result import TrainResult
 from pgmwn_fast.pipeline.stages import examples_of
-from pgmwn_fast.pipeline.warm_start import WarmStart
 from pgmwn_fast.training.hardware import return_freed_memory
 
 logger = logging.getLogger(__name__)
@@ -35,36 +36,43 @@ class Trained:
     config: TrainConfig
     splits: Splits
     model: TrainedModel
-    job: CategorizeJob
-    start: WarmStart
     audit: Audit
+    past: PastVisits
+    """Of every row of `splits.data`."""
+    ranks: int
     progress: dict[str, Any]
 
 
 def finish(trained: Trained) -> TrainResult:
-    model, job, splits = trained.model, trained.job, trained.splits
-    data, rows, predictor = splits.data.catalogue, splits.training_rows, Predictor(model)
-    return_freed_memory()
-    if job.recipe.ngram_weight:
-        add_ngrams(
-            model, job, examples_of(splits.data).select(rows), splits.names, trained.audit.weights[rows]
-        )
-    return_freed_memory()
-    valid = calibrate(predictor, splits.valid)
-    test = _evaluate(predictor, splits.test, splits.test.tokens) if splits.test else None
-    model.record = trained.start.record_after(splits, model.card.categories, job.objective.history)
+    """Calibrates and scores the model as it was before it learned the held-out rows, and then completes it."""
+    model, splits = trained.model, trained.splits
+    data, predictor, change = splits.data.catalogue, Predictor(model), model.held_out_change
+    tail = LongTail.of(data, splits.data.targets) if change is not None else None
+    if change is not None:
+        change.undo(model.classifier)
+    complete(trained, splits.training_rows)
+    valid, test = score_unseen(predictor, splits, tail)
+    if change is not None:
+        change.apply(model.classifier)
+        complete(trained, splits.learned_rows)
+    if splits.test and not splits.test.is_held_out:
+        test = _evaluate(predictor, splits.test, splits.test.tokens, tail)
     if data.unlabelled:
         logger.info("Suggesting labels for the %d rows that have none.", len(data.unlabelled))
     suggestions = predictor.answers(data.unlabelled.texts if data.unlabelled else Texts([]))
+    device = model.classifier.device
     metrics = {
         "test": test.metrics if test else None,
         "valid": valid.metrics if valid else None,
-        "automatic_acceptance": _automatic_acceptance(valid or test, test or valid),
+        "new_rows": tail and _new_rows(splits, tail, {"test": test, "valid": valid}),
+        "automatic_acceptance": _automatic_acceptance(
+            test if splits.test_includes_valid else valid or test, test or valid
+        ),
         "rows": {"read": data.rows_read, "used": len(data), "skipped": data.rows_read - len(data)},
         "categories": len(model.card.categories),
-        "backends": backends(job.device),
-        "device": job.device.type,
-        "ranks": job.ranks.count,
+        "backends": backends(device),
+        "device": device.type,
+        "ranks": trained.ranks,
         "precision": str(model.classifier.precision or torch.float32).removeprefix("torch."),
         **trained.progress,
         "settings": trained.config.settings(),
@@ -72,38 +80,80 @@ def finish(trained: Trained) -> TrainResult:
     return TrainResult(trained.config, splits, predictor, valid, test, trained.audit, suggestions, metrics)
 
 
+def complete(trained: Trained, rows: np.ndarray) -> None:
+    """Gives the model an n-gram model of these `rows`, if its recipe has one."""
+    model, weight = trained.model, trained.config.chosen_recipe.ngram_weight
+    model.ngrams = None
+    return_freed_memory()
+    if weight:
+        examples, past = examples_of(trained.splits.data).select(rows), trained.past.select(rows)
+        add_ngrams(
+            model, examples, trained.splits.names, trained.audit.weights[rows], past, trained.config.seed
+        )
+        model.card = replace(model.card, ngram_weight=weight)
+    return_freed_memory()
+
+
 def add_ngrams(
-    model: TrainedModel, job: CategorizeJob, training: Examples, names: Tokens, weights: np.ndarray
+    model: TrainedModel, training: Examples, names: Tokens, weights: np.ndarray, past: PastVisits, seed: int
 ) -> None:
     """Fits the model's n-gram SVM. Rows count by their `weights`, and each category's name is one more row."""
     from pgmwn_fast.methods.ngram_fitting import fit_ngrams  # scikit-learn would delay the first step
 
-    rivals, categories = job.objective.history.likeliest_categories(training.targets), np.arange(len(names))
+    rivals, categories = past.likeliest_categories(training.targets), np.arange(len(names))
     model.ngrams = fit_ngrams(
         training.tokens.followed_by(names),
         np.concatenate([training.targets, categories]),
         np.concatenate([weights, np.ones(len(categories))]),
         np.concatenate([rivals, categories[:, None].repeat(rivals.shape[1], axis=1)]),
-        job.seed,
+        seed,
     )
-    model.card = replace(model.card, ngram_weight=job.recipe.ngram_weight)
     model.classifier.head.shift.zero_()  # the n-gram model's balanced classes favour the tail already
 
 
-def calibrate(predictor: Predictor, valid: Split) -> Evaluation | None:
+def score_unseen(
+    predictor: Predictor, splits: Splits, tail: LongTail | None
+) -> tuple[Evaluation | None, Evaluation | None]:
+    """Calibrates, and scores the validation rows and any held-out test rows."""
+    valid, test = splits.valid, splits.test
+    if test and splits.test_includes_valid:
+        on_test = calibrate(predictor, test, tail)
+        return _evaluate(predictor, valid, valid.tokens, tail), on_test
+    on_valid = calibrate(predictor, valid, tail)
+    return on_valid, _evaluate(predictor, test, test.tokens, tail) if test and test.is_held_out else None
+
+
+def calibrate(predictor: Predictor, split: Split, tail: LongTail | None) -> Evaluation | None:
     """Sets the model's temperature and confidence limits, and scores it, from one pass of the encoder."""
-    if not valid:
+    if not split:
         return None
-    model, encoded = predictor.model, predictor.encode(valid.tokens)
-    model.card = replace(model.card, temperature=fit_temperature(predictor, encoded, valid.targets))
-    evaluation = _evaluate(predictor, valid, encoded)
-    model.card = replace(model.card, confidence_limits=confidence_limits(evaluation.predictions))
+    model, encoded = predictor.model, predictor.encode(split.tokens)
+    is_estimate = split.is_held_out and not split.catalogue.queries
+    sample = tail.sample(split.targets) if tail and is_estimate else Sample.of(split.targets)
+    model.card = replace(model.card, temperature=fit_temperature(predictor, encoded, sample))
+    evaluation = _evaluate(predictor, split, encoded, tail)
+    model.card = replace(model.card, confidence_limits=confidence_limits(evaluation.expected))
     return evaluation
 
 
-def _evaluate(predictor: Predictor, split: Split, prepared: Rows) -> Evaluation:
-    gains = label_gains(predictor.card.categories) if split.catalogue.queries else None
-    return evaluate(predictor, split.catalogue, split.targets, gains, prepared)
+def _evaluate(predictor: Predictor, split: Split, prepared: Rows, tail: LongTail | None) -> Evaluation:
+    data, tail = split.catalogue, tail if split.is_held_out else None
+    if tail and not data.queries:
+        return evaluate_held_out(predictor, data, split.targets, prepared, tail)
+    gains = label_gains(predictor.card.categories) if data.queries else None
+    evaluation = evaluate(predictor, data, split.targets, gains, prepared)
+    return with_intervals(evaluation, tail) if tail else evaluation
+
+
+def _new_rows(splits: Splits, tail: LongTail, parts: dict[str, Evaluation | None]) -> dict[str, Any]:
+    held_out = {name: part for name, part in parts.items() if part and part.estimate}
+    return {
+        "unseen_category_share": tail.unseen_share,
+        "seen_once_category_share": tail.seen_once_share,
+        "held_out_rows": len(splits.held_out_rows),
+        "test_includes_valid": splits.test_includes_valid,
+        "intervals": {name: part.estimate and part.estimate.intervals for name, part in held_out.items()},
+    }
 
 
 def _automatic_acceptance(
@@ -111,5 +161,5 @@ def _automatic_acceptance(
 ) -> list[dict[str, Any]] | None:
     if chosen_on is None or tried_on is None:
         return None
-    limits = confidence_limits(chosen_on.predictions)
-    return [acceptance(min_confidence(limits, wanted), wanted, tried_on.predictions) for wanted in PRECISIONS]
+    limits = confidence_limits(chosen_on.expected)
+    return [acceptance(min_confidence(limits, wanted), wanted, tried_on.expected) for wanted in PRECISIONS]

@@ -3,12 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from pgmwn_fast.config import TrainConfig
 from pgmwn_fast.data.splits import Splits
 from pgmwn_fast.data.splitting import Inputs
 from pgmwn_fast.methods.audit import audit_labels
+from pgmwn_fast.models.weight_change import WeightChange, copy_weights
 from pgmwn_fast.pipeline.finishing import Trained, finish
 from pgmwn_fast.pipeline.initial_model import encoder_name, fingerprint, initial_model
 from pgmwn_fast.pipeline.result import TrainResult
@@ -37,15 +39,44 @@ def train(
         torch.default_generator.manual_seed(config.seed)
         model = initial_model(config, inputs.data, device, start)
         splits = Splits.of(inputs, partition, model.card.categories, model.tokenizer, model.card.max_tokens)
+        if len(splits.held_out_rows) and model.held_out_change is not None:
+            model.held_out_change.undo(model.classifier)  # so that an earlier model has not seen them
         checkpoints = None
         if checkpoint_folder is not None:
             origin = fingerprint(model, splits.data.tokens)
             checkpoints = Checkpoints(checkpoint_folder, config.checkpoint_seconds, origin, ranks)
         start.place_new_categories(model, splits)
-        model.classifier.encoder.train_only_tokens(splits.token_ids())
-        job, progress = Stages(config, model, splits, checkpoints, ranks).run(start)
-    for optimizer in job.state.optimizers:  # a large catalogue's n-gram model needs the room
-        optimizer.state.clear()
-    model.classifier.encoder.accept_all_tokens()
-    audit = audit_labels(model, job, examples_of(splits.data), splits.training_rows)
-    return Trained(config, splits, model, job, start, audit, progress)
+        return _run_stages(Stages(config, model, splits, checkpoints, ranks), start)
+
+
+def _run_stages(stages: Stages, start: WarmStart) -> Trained:
+    """Trains, audits, and goes on with the labels judged: for any further epochs, and then on the held-out rows."""
+    model, splits, token_ids = stages.model, stages.splits, stages.splits.token_ids()
+    classifier = model.classifier
+    classifier.encoder.train_only_tokens(token_ids)
+    job, progress = stages.run(start)
+    audit, past = audit_labels(model, job, examples_of(splits.data), splits.training_rows)
+    weight_net, main_epochs = job.reweighter.weight_net, len(progress["epochs"])
+    steps_left = stages.steps_left(job, progress)
+    del job  # and its flat buffers
+    if steps_left > 0:
+        progress = stages.train_longer(steps_left, weight_net, past, progress)
+    classifier.encoder.accept_all_tokens()
+
+    change, steps = None, 0
+    if len(splits.held_out_rows):
+        earlier = model.held_out_change
+        changed_ids = token_ids if earlier is None else np.union1d(token_ids, earlier.token_ids)
+        before = copy_weights(classifier, changed_ids)
+        if earlier is not None:  # much cheaper than to learn those rows again
+            earlier.apply(classifier)
+        classifier.encoder.train_only_tokens(token_ids)
+        steps = stages.learn_held_out(
+            start.is_new(splits, splits.held_out_rows), weight_net, past, main_epochs
+        )
+        classifier.encoder.accept_all_tokens()
+        change = WeightChange.since(before, classifier, changed_ids)
+    model.record = start.record_after(splits, model.card.categories, past, change)
+    return Trained(
+        stages.config, splits, model, audit, past, stages.ranks.count, progress | {"held_out_steps": steps}
+    )

@@ -42,10 +42,11 @@ def initial_model(
     if start.model is None:
         encoder, tokenizer = load_encoder(config.encoder, recipe.pooling)
         classifier = Classifier(encoder, HEADS[recipe.head](len(categories), encoder.width)).to(device)
-        max_tokens = recipe.max_tokens
+        max_tokens, record = recipe.max_tokens, None
     else:
         earlier = start.model_for(data, categories)
         classifier, tokenizer, max_tokens = earlier.classifier, earlier.tokenizer, earlier.card.max_tokens
+        record = earlier.record
     warn_if_unreadable(config.encoder, tokenizer, data.titles)
     if config.amp:
         classifier.precision = mixed_precision(device)
@@ -57,7 +58,7 @@ def initial_model(
         logger.warning(message)
     max_tokens = min(config.max_tokens or max_tokens, classifier.encoder.max_tokens)
     card = ModelCard(recipe.head, recipe.pooling, max_tokens, data.reading, categories)
-    return TrainedModel(classifier, tokenizer, card)
+    return TrainedModel(classifier, tokenizer, card, record=record)
 
 
 def fingerprint(model: TrainedModel, tokens: Tokens) -> str:

@@ -1,28 +1,33 @@
-"""Runs the stages that a recipe asks for: SimCSE, the reweighted training, and cRT's new last layer."""
+"""Runs the stages of training: SimCSE, the reweighted main stage, cRT's new last layer, and the held-out rows."""
 
 import logging
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from pgmwn_fast.config import TrainConfig
 from pgmwn_fast.data.splits import Split, Splits
+from pgmwn_fast.data.splitting import FEW_VALIDATION_ROWS, HELD_OUT_SHARE
+from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.inference.metrics import classification_metrics
 from pgmwn_fast.inference.predictor import Predictor
 from pgmwn_fast.methods.categorize import CategorizeJob, Examples, RetrainJob
 from pgmwn_fast.methods.continued import ContinuedJob
+from pgmwn_fast.methods.history import PastVisits
+from pgmwn_fast.methods.recipes import Recipe
+from pgmwn_fast.methods.settled import HeldOutJob, SettledJob
 from pgmwn_fast.methods.simcse import SimCSEJob
+from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.pipeline.warm_start import WarmStart
 from pgmwn_fast.training.checkpoints import Checkpoints
 from pgmwn_fast.training.job import Job, StepOptions
 from pgmwn_fast.training.ranks import Ranks
 from pgmwn_fast.training.stage import Stage, Validation
-
-_FEW_VALIDATION_ROWS = 100
 
 logger = logging.getLogger(__name__)
 
@@ -50,29 +55,75 @@ class Stages:
     ranks: Ranks
 
     def run(self, start: WarmStart) -> tuple[CategorizeJob, dict[str, Any]]:
-        """Trains `model` in place. Returns the main stage's job, and its summary for `metrics.json`."""
+        """Trains `model` in place, up to the audit. Returns the main stage's job and its summary."""
         splits, recipe = self.splits, self.config.chosen_recipe
         message = "Training on %d rows in %d categories; validating on %d."
         logger.info(message, len(splits.training_rows), len(splits.names), len(splits.valid))
-        chooses_epoch = len(splits.valid) >= _FEW_VALIDATION_ROWS
-        if not chooses_epoch:
+        if not self._validation().chooses_epoch:
             logger.warning("That is too few validation rows to trust their score or to stop early by it.")
 
         self._run_simcse()
-        training = examples_of(splits.data).select(splits.training_rows)
-        shared = self.model.classifier, training, splits.names, recipe, self._step_options()
+        shared = self._learning(splits.training_rows)
         job: CategorizeJob
         if start.model is None:
             job = CategorizeJob(*shared, self._trusted(), self.ranks)
         else:
             earlier = start.earlier_history(splits, self.model.card.categories)
             job = ContinuedJob(*shared, self._trusted(), self.ranks, earlier, self.config.epochs is not None)
-        validation = Validation(self._score_epoch, chooses_epoch, recipe.patience, recipe.average_best)
-        progress = self._run_stage(job, self._training_steps(job), validation)
+        steps = self._training_steps(job)
+        if recipe.weighting == "prior":  # the rest is left to `train_longer`. The baselines run as published
+            steps = min(steps, self._default_steps(job))
+        progress = self._run_stage(job, steps, self._validation())
         if recipe.retrain_classifier:
             retraining = RetrainJob(*shared, self.ranks)
             self._run_stage(retraining, self._steps_in(1, retraining))
         return job, progress
+
+    def steps_left(self, job: CategorizeJob, progress: dict[str, Any]) -> int:
+        """Counts the steps that were asked for beyond the main stage's, unless that has stopped early."""
+        is_stale = len(progress["epochs"]) - progress["best_epoch"] >= job.recipe.patience
+        return 0 if is_stale else self._training_steps(job) - progress["train_steps"]
+
+    def train_longer(
+        self, steps: int, weight_net: nn.Module, past: PastVisits, progress: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Takes the steps beyond the recipe's own, with the labels judged already. Returns the joint summary."""
+        rows, epochs = self.splits.training_rows, progress["epochs"]
+        job = SettledJob(*self._learning(rows), self._trusted(), self.ranks, weight_net, past.select(rows))
+        best = epochs[progress["best_epoch"] - 1]["valid"]
+        more = self._run_stage(job, steps, replace(self._validation(), to_beat=best and best["macro_f1"]))
+        later = [epoch | {"step": progress["train_steps"] + epoch["step"]} for epoch in more["epochs"]]
+        return progress | {
+            "train_steps": progress["train_steps"] + more["train_steps"],
+            "train_seconds": progress["train_seconds"] + more["train_seconds"],
+            "best_epoch": len(epochs) + more["best_epoch"] if more["best_epoch"] else progress["best_epoch"],
+            "epochs": epochs + later,
+        }
+
+    def learn_held_out(
+        self, is_new: np.ndarray, weight_net: nn.Module, past: PastVisits, main_epochs: int
+    ) -> int:
+        """Trains on the held-out rows that `is_new` marks. Returns the number of steps."""
+        if not is_new.any():
+            return 0
+        rows = self.splits.learned_rows
+        is_new = np.concatenate([np.zeros(len(self.splits.training_rows), dtype=bool), is_new])
+        job = HeldOutJob(
+            *self._learning(rows), self.ranks, weight_net, past.select(rows), is_new, main_epochs
+        )
+        steps = min(job.steps, math.ceil(2 * HELD_OUT_SHARE * (self.config.max_steps or sys.maxsize)))
+        self._run_stage(job, steps, Validation())
+        self._encode_live_names()
+        return steps
+
+    def _learning(self, rows: np.ndarray) -> tuple[Classifier, Examples, Tokens, Recipe, StepOptions]:
+        """Returns the first arguments of a job that learns from `rows` of the main file."""
+        examples, recipe = examples_of(self.splits.data).select(rows), self.config.chosen_recipe
+        return self.model.classifier, examples, self.splits.names, recipe, self._step_options()
+
+    def _validation(self) -> Validation:
+        recipe, chooses_epoch = self.config.chosen_recipe, len(self.splits.valid) >= FEW_VALIDATION_ROWS
+        return Validation(self._score_epoch, chooses_epoch, recipe.patience, recipe.average_best)
 
     def _step_options(self) -> StepOptions:
         config = self.config
@@ -99,21 +150,30 @@ class Stages:
     def _run_stage(self, job: Job, steps: int, validation: Validation | None = None) -> dict[str, Any]:
         config = self.config
         validation = validation or Validation(average_best=config.chosen_recipe.average_best)
-        return Stage(job, steps, self.checkpoints, validation, config.show_progress, config.tensorboard).run()
+        stage = Stage(job, steps, self.checkpoints, validation, config.show_progress, config.tensorboard)
+        summary = stage.run()
+        for optimizer in job.state.optimizers:  # the next stage and the n-gram model need the room
+            optimizer.state.clear()
+        return summary
 
     def _steps_in(self, epochs: int, job: Job) -> int:
         return min(epochs * job.steps_per_epoch, self.config.max_steps or sys.maxsize)
 
     def _training_steps(self, job: CategorizeJob) -> int:
-        """Counts the main stage's steps. Left to the recipe, a small file gets more epochs."""
+        """Counts the steps that were asked for."""
         if self.config.epochs:
             return self._steps_in(self.config.epochs, job)
-        if self.config.max_steps:
-            return self.config.max_steps
+        return self.config.max_steps or self._default_steps(job)
+
+    def _default_steps(self, job: CategorizeJob) -> int:
+        """Counts the recipe's own steps. A small file gets more epochs."""
         needed_epochs = math.ceil(job.recipe.min_steps / job.steps_per_epoch)
         return self._steps_in(min(max(job.recipe.epochs, needed_epochs), job.recipe.max_epochs), job)
 
-    def _score_epoch(self) -> dict[str, float] | None:
+    def _encode_live_names(self) -> None:
         if self.config.chosen_recipe.live_categories:
             self.model.classifier.encode_names(self.splits.names)
+
+    def _score_epoch(self) -> dict[str, float] | None:
+        self._encode_live_names()
         return score(self.model, self.splits.valid, self.ranks)

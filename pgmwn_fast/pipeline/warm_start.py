@@ -17,13 +17,15 @@ from pgmwn_fast.data.splits import Splits
 from pgmwn_fast.data.splitting import Inputs, family_keys
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.methods.continued import EarlierHistory
-from pgmwn_fast.methods.history import RowHistory
+from pgmwn_fast.methods.history import PastVisits
 from pgmwn_fast.models.extending import prototypes
 from pgmwn_fast.models.heads import CosineHead
 from pgmwn_fast.models.record import RowRecord
 from pgmwn_fast.models.saved import TrainedModel
+from pgmwn_fast.models.weight_change import WeightChange
 
 _TITLES_PER_PROTOTYPE = 16
+_NO_KEYS = np.zeros(0, dtype=np.uint64)
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +75,7 @@ class WarmStart:
 
     @property
     def trained_families(self) -> np.ndarray:
-        return np.zeros(0, dtype=np.uint64) if self.record is None else self.record.families
+        return _NO_KEYS if self.record is None else self.record.families
 
     def warn_of_trained_rows(self, inputs: Inputs) -> None:
         for name, part in (("--valid", inputs.valid), ("--test", inputs.test)):
@@ -117,32 +119,56 @@ class WarmStart:
         texts = splits.data.tokens.select(rows[is_chosen]).followed_by(splits.names.select(new))
         head.names[torch.from_numpy(new)] = prototypes(model, self.model.category_texts(), texts, owner)
 
+    def _places_in_record(self, splits: Splits, rows: np.ndarray) -> np.ndarray:
+        """Finds `rows` of the main file in the earlier model's record. A row that it lacks gets -1."""
+        if self.record is None:
+            return np.full(len(rows), -1)
+        return find_keys(self.record.keys, _row_keys(splits.data.catalogue, rows))
+
+    def is_new(self, splits: Splits, rows: np.ndarray) -> np.ndarray:
+        """Tells which of `rows` the earlier model has not learned, or has learned before they were reviewed."""
+        is_new, reviewed = self._places_in_record(splits, rows) < 0, splits.data.catalogue.reviewed
+        return is_new if reviewed is None else is_new | np.array(reviewed)[rows]
+
     def earlier_history(self, splits: Splits, categories: Sequence[str]) -> EarlierHistory | None:
         """Looks up the training rows in the earlier model's record, if it has one."""
         record = self.record
         if record is None:
             return None
-        in_record = find_keys(record.keys, _row_keys(splits.data.catalogue, splits.training_rows))
-        rows = np.flatnonzero(in_record >= 0)
-        saved = in_record[rows]
+        saved = self._places_in_record(splits, splits.training_rows)
         likeliest = find_keys(_category_keys(categories), record.category_keys)[record.categories[saved]]
         probabilities = record.probabilities[saved] * (likeliest >= 0)  # -1 is a category that is gone
-        return EarlierHistory(
-            rows, record.visits[saved], record.margin_sums[saved], probabilities, likeliest.clip(min=0)
+        past = PastVisits(
+            record.visits[saved], record.margin_sums[saved], probabilities, likeliest.clip(min=0)
         )
+        for column in past:
+            column[saved < 0] = 0
+        return EarlierHistory(saved >= 0, past)
 
-    def record_after(self, splits: Splits, categories: Sequence[str], history: RowHistory) -> RowRecord:
-        """Makes the record that the new model keeps for a run that starts from it."""
-        data, rows = splits.data.catalogue, splits.training_rows
+    def record_after(
+        self, splits: Splits, categories: Sequence[str], past: PastVisits, change: WeightChange | None
+    ) -> RowRecord:
+        """Makes the record that the new model keeps for a run that starts from it. `past` covers the main file."""
+        data = splits.data.catalogue
         texts = data.queries or data.titles
-        families = family_keys((texts[row] for row in rows.tolist()), self.split_seed)
+
+        def families(rows: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+            return np.union1d(family_keys((texts[row] for row in rows.tolist()), self.split_seed), earlier)
+
+        trained = families(splits.training_rows, self.trained_families)
+        held_out = families(splits.held_out_rows, self.record.held_out_families if self.record else _NO_KEYS)
+        if change is None:  # what the earlier model's held-out rows taught can no longer be taken back
+            trained, held_out = np.union1d(trained, held_out), _NO_KEYS
+        past = past.select(splits.learned_rows)
         return RowRecord(
             np.array(self.split_seed),
-            np.union1d(families, self.trained_families),
-            _row_keys(data, rows),
-            history.visits.float().numpy(force=True),
-            history.margin_sums.float().numpy(force=True),
-            history.probabilities.half().numpy(force=True),
-            history.categories.int().numpy(force=True),
+            trained,
+            _row_keys(data, splits.learned_rows),
+            past.visits.astype(np.float32),
+            past.margin_sums.astype(np.float32),
+            past.probabilities.astype(np.float16),
+            past.categories.astype(np.int32),
             _category_keys(categories),
+            held_out,
+            change,
         )

@@ -26,7 +26,7 @@ def write_result(folder: Path, result: TrainResult) -> None:
 
 
 def write_report(path: Path, result: TrainResult) -> None:
-    data, rows, categories = result.splits.data, result.splits.training_rows, result.predictor.card.categories
+    data, rows, categories = result.splits.data, result.splits.learned_rows, result.predictor.card.categories
     held_out = result.test or result.valid
     write_page(
         path, Findings(data.catalogue, data.targets, rows, categories, result.audit, held_out), result.metrics

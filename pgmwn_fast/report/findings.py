@@ -68,7 +68,7 @@ class Findings:
         size = len(self.categories)
         if self.held_out is None:
             return np.zeros(size), np.zeros(size, dtype=int)
-        targets, predicted, _ = self.held_out.predictions
+        targets, predicted, *_ = self.held_out.predictions
         f1 = category_f1(targets, predicted, max(size, targets.max() + 1))
         return f1[:size], np.bincount(targets, minlength=size)[:size]
 
@@ -115,7 +115,7 @@ class Findings:
     def confused_pairs(self) -> list[dict[str, Any]]:
         if self.held_out is None:
             return []
-        (targets, predicted, _), size = self.held_out.predictions, len(self.categories)
+        (targets, predicted, *_), size = self.held_out.predictions, len(self.categories)
         wrong = np.flatnonzero((targets != predicted) & (targets < size))
         _, firsts, counts = np.unique(
             targets[wrong] * size + predicted[wrong], return_index=True, return_counts=True
@@ -148,7 +148,7 @@ class Findings:
 
     def precision_chart(self) -> Chart:
         assert self.held_out is not None
-        _, accepted, precisions = precision_curve(self.held_out.predictions)
+        _, accepted, precisions, _ = precision_curve(self.held_out.expected)
         shares = np.arange(1, 21) / 20
         values = precisions[np.searchsorted(accepted, shares * accepted[-1])].tolist()
         return Chart(

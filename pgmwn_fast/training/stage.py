@@ -29,9 +29,12 @@ class Validation:
     """Training stops after this many epochs with no better macro-F1."""
     average_best: Sequence[float] = (1.0,)
     """The model that is kept is the mean of the best epochs with these weights, best first."""
+    to_beat: float | None = None
+    """The macro-F1 that the model starts with. If no epoch reaches it, the model stays as it is."""
 
 
 _NO_VALIDATION = Validation()
+_START = -1  # as an epoch's index
 
 
 class Stage:
@@ -70,6 +73,8 @@ class Stage:
             job.state.step = saved["summary"]["train_steps"]
             return saved["summary"]
         loop = self._resumed_loop(saved) if saved else Loop(job, self._steps, self._show_progress)
+        if not saved and self._validation.chooses_epoch and self._validation.to_beat is not None:
+            self._kept = {_START: deepcopy(job.state.module_states())}
         del saved
         with loop, held_signals(enabled=checkpoints is not None) as signals:
             self._train(loop, signals)
@@ -127,7 +132,9 @@ class Stage:
             loop.progress.set_postfix(epoch=len(self._epochs), valid_macro_f1=f"{scores['macro_f1']:.3f}")
 
     def _keep_if_among_best(self) -> None:
-        def merit(epoch: int) -> tuple[float, int]:
+        def merit(epoch: int) -> tuple[float | None, int]:
+            if epoch == _START:
+                return self._validation.to_beat, epoch
             return self._epochs[epoch]["valid"]["macro_f1"] if self._validation.chooses_epoch else 0.0, epoch
 
         ranked = sorted([*self._kept, len(self._epochs) - 1], key=merit, reverse=True)
@@ -145,7 +152,7 @@ class Stage:
             "loop": loop.state_dict(),
             "epochs": self._epochs,
             "kept": {
-                epoch: None if self._epochs[epoch]["step"] == current else modules
+                epoch: None if epoch != _START and self._epochs[epoch]["step"] == current else modules
                 for epoch, modules in self._kept.items()
             },
         }

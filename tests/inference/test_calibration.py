@@ -7,6 +7,7 @@ import torch
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.inference.calibration import fit_temperature
+from pgmwn_fast.inference.new_rows import Sample
 from pgmwn_fast.inference.predictor import Predictor
 from pgmwn_fast.models.saved import ModelCard, TrainedModel
 
@@ -22,7 +23,7 @@ def calibrated(logits, targets):
     rows, categories = logits.shape
     model = TrainedModel(logits, None, ModelCard("cosine", "mean", 64, Reading(), range(categories)))
     predictor, titles = KnownLogits(model), Tokens.of(np.arange(rows), np.ones(rows, dtype=int))
-    model.card = replace(model.card, temperature=fit_temperature(predictor, titles, targets))
+    model.card = replace(model.card, temperature=fit_temperature(predictor, titles, Sample.of(targets)))
     return model, predictor.answers(titles)
 
 

@@ -122,7 +122,7 @@ def test_learned_weights_fall_with_distance_and_frequency_and_do_not_collapse():
     train(job, *[job.steps_per_epoch] * 6)
     weights = audit_labels(
         TrainedModel(job.reweighter.model, TOKENIZER, None), job, examples, np.arange(1200)
-    ).weights
+    )[0].weights
     distances, sizes = (
         -(job.objective.history.margin_sums / job.objective.history.visits.clamp_min(1)).numpy(),
         np.bincount(examples.targets)[examples.targets],

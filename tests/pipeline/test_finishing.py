@@ -31,6 +31,7 @@ def test_the_ngram_model_follows_the_trusted_of_two_labels_and_knows_the_names()
     for suspect in (0, 1):
         model = TrainedModel(job.reweighter.model, TOKENIZER, CARD)
         weights = np.where(np.arange(48) == suspect, 0.0, 1.0)
-        add_ngrams(model, job, Examples(examples.tokens.select(twice), targets), names, weights)
+        past = job.objective.history.past()
+        add_ngrams(model, Examples(examples.tokens.select(twice), targets), names, weights, past, seed=0)
         assert model.ngrams.scores(examples.tokens.select(twice[:1])).argmax() == targets[1 - suspect]
     assert (model.ngrams.scores(names).argmax(1) == np.arange(len(names))).all()

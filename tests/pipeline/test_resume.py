@@ -20,6 +20,7 @@ from tests.runs import contents, run, write_csv
 from tests.tiny import save_tiny_encoder
 
 # 160 training rows make epochs of 3 steps: 4 of SimCSE, 9 of training and, for cRT, 3 more.
+# The 40 held-out rows take another 2.
 SHORT = ["--batch-size", 64, "--epochs", 3, "--simcse-steps", 4, "--meta-every", 2, "--device", "cpu"]
 
 
@@ -84,16 +85,16 @@ def interrupt(monkeypatch, *arguments, step=6):
 @pytest.mark.parametrize(
     ("method", "steps"),
     [
-        (["--amp"], 13),
-        (["--method", "crt"], 16),
-        (["--method", "dp"], 13),
-        (["--recipe", "paper"], 13),
-        (["--amp", "--awp", "--dropout-samples", 2, "--label-smoothing", 0.1, "--ema", 0.9], 13),
-        (["--swa", "cyclical", "--average-best", 2, 1], 13),
+        (["--amp"], 15),
+        (["--method", "crt"], 18),
+        (["--method", "dp"], 15),
+        (["--recipe", "paper"], 15),
+        (["--amp", "--awp", "--dropout-samples", 2, "--label-smoothing", 0.1, "--ema", 0.9], 15),
+        (["--swa", "cyclical", "--average-best", 2, 1], 15),
     ],
 )
 def test_a_run_stopped_again_and_again_ends_with_the_same_bits(method, steps, options, tmp_path, monkeypatch):
-    monkeypatch.setattr(stages, "_FEW_VALIDATION_ROWS", 1)
+    monkeypatch.setattr(stages, "FEW_VALIDATION_ROWS", 1)
     scores = {3: 0.5, 6: 0.9, 9: 0.1}  # so the epoch that is kept has to come from a checkpoint
     monkeypatch.setattr(
         stages,
@@ -111,13 +112,33 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_bits(method, steps, op
         2,
         4,
         2,
-        *([2] if steps > 13 else []),
+        *([2, 3] if steps > 15 else [2]),
     ):  # within stages, and as epochs and stages end
         interrupt(monkeypatch, *command, step=stride)
     assert run(train, *command) == 0
     assert len(taken) == 2 * steps, "no step is taken twice"
     assert results(tmp_path / "broken") == results(tmp_path / "whole")
     assert results(tmp_path / "whole")["metrics.json"]["best_epoch"] == 2
+
+
+@pytest.mark.parametrize(
+    ("later_scores", "best_epoch", "epochs"), [([0.4] * 3, 20, 23), ([0.4, 0.6] + [0.4] * 3, 22, 25)]
+)
+def test_further_epochs_must_beat_the_recipes_own_also_across_a_stop(
+    later_scores, best_epoch, epochs, options, tmp_path, monkeypatch
+):
+    scores = iter(([0.5] * 20 + later_scores) * 2)
+    monkeypatch.setattr(stages, "FEW_VALIDATION_ROWS", 1)
+    monkeypatch.setattr(
+        stages, "score", lambda *_: dict.fromkeys(["micro_accuracy", "macro_f1"], next(scores))
+    )
+    options = [*options, "--simcse-steps", 0, "--batch-size", 100, "--meta-every", 0, "--epochs", 50]
+    assert run(train, *options, "--out", tmp_path / "whole") == 0
+    interrupt(monkeypatch, *options, "--out", tmp_path / "broken", step=43)
+    assert run(train, *options, "--out", tmp_path / "broken", "--resume") == 0
+    whole = results(tmp_path / "whole")
+    assert results(tmp_path / "broken") == whole
+    assert (whole["metrics.json"]["best_epoch"], len(whole["metrics.json"]["epochs"])) == (best_epoch, epochs)
 
 
 @pytest.mark.parametrize(
