@@ -67,7 +67,9 @@ def evaluate_held_out(
     found = sample.predictions(predictor, prepared)
     metrics = classification_metrics(found.targets, found.categories, found.weights)
     own = Predictions(targets, found.categories[: len(data)], found.confidences[: len(data)])
-    estimate = Estimate(found, tail.intervals(sample, found.categories, family_numbers(data)))
+    estimate = Estimate(
+        sample.for_limits(found), tail.intervals(sample, found.categories, family_numbers(data))
+    )
     return Evaluation(data, predictor.card.categories, metrics, own, estimate)
 
 

@@ -20,6 +20,7 @@ from pgmwn_fast.inference.metrics import Predictions, classification_metrics, wi
 from pgmwn_fast.inference.predictor import Predictor, Rows
 
 _FEWEST_STAND_INS = 10
+_SHARE_LIKE_MISTAKES = 1 / 3
 _DRAWS = 200
 _NO_VARIANCE = 1e-12
 _ERRORS = 1.96  # 95%
@@ -63,6 +64,21 @@ class Sample(NamedTuple):
         for chunk, logits in self.logits(predictor, rows):
             confidences[chunk], chosen[chunk] = predictor.softmax(logits).cpu().max(1)
         return Predictions(self.targets, chosen, confidences, self.weights)
+
+    def for_limits(self, found: Predictions) -> Predictions:
+        """Moves a part of the stand-ins' weight to the model's other mistakes, which it is surer of.
+
+        A hidden category's training rows have pushed its rivals' scores down. So a stand-in passes a confidence limit
+        only about half as often as a row of a category that is really new.
+        """
+        weights, is_stand_in = self.weights.copy(), self.hidden >= 0
+        is_mistake = ~found.is_right & ~is_stand_in
+        if is_mistake.any():
+            weights[is_mistake] *= (
+                1 + _SHARE_LIKE_MISTAKES * weights[is_stand_in].sum() / weights[is_mistake].sum()
+            )
+            weights[is_stand_in] *= 1 - _SHARE_LIKE_MISTAKES
+        return found._replace(weights=weights)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from pgmwn_fast.training.job import StepInputs, StepOptions
 from pgmwn_fast.training.ranks import Ranks
 
 _PAST_FACTOR = 1000  # each past visit counts this often, so that one more moves no mean margin
-_RATE_FACTOR = 0.5
+_RATE_FACTOR = 1 / 3
 _HELD_OUT_WARMUP_SHARE = 0.15
 _VISITS_PER_EPOCH = 2 / 3
 """The last stage's visits per held-out row, replay included, for each epoch of the main stage: a sixth more steps."""

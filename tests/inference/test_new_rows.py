@@ -41,6 +41,13 @@ def test_stand_ins_have_the_unseen_share_come_from_small_categories_and_are_neve
     assert metrics["micro_accuracy"] == pytest.approx(0.8)
 
 
+def test_for_limits_the_mistakes_take_a_third_of_the_stand_ins_weight():
+    sample = Sample(np.arange(3), np.array([0, 0, 2]), np.array([-1, -1, 0]), np.array([1.0, 1.0, 3.0]))
+    for chosen, weights in (([0, 1, 1], [1, 2, 2]), ([0, 0, 1], [1, 1, 3])):
+        found = Predictions(sample.targets, np.array(chosen), np.ones(3))
+        assert sample.for_limits(found).weights == pytest.approx(weights)
+
+
 def test_the_estimate_is_unbiased_on_a_long_tail_and_its_interval_holds():
     """The made-up model is right more often, the more rows of a category it has had."""
     generator, gaps, is_covered = np.random.default_rng(0), [], []
