@@ -42,6 +42,7 @@ class Splits:
     valid: Split
     """It may be empty."""
     test: Split | None
+    """See `Inputs.final_test`."""
     trusted: Split | None
     """The rows for meta batches."""
     names: Tokens

@@ -64,7 +64,7 @@ def evaluate_held_out(
 ) -> Evaluation:
     """Estimates the scores on new titles from at least one held-out row. `tail` is that of the whole file."""
     sample = tail.sample(targets)
-    found = sample.predictions(predictor, prepared)
+    found = sample.predictions(predictor, predictor.encode(prepared))
     metrics = classification_metrics(found.targets, found.categories, found.weights)
     own = Predictions(targets, found.categories[: len(data)], found.confidences[: len(data)])
     estimate = Estimate(

@@ -11,8 +11,9 @@ from pgmwn_fast.models.heads import _BY_CATEGORY
 
 
 def _weights(classifier: Classifier) -> dict[str, Tensor]:
-    state = classifier.state_dict(keep_vars=True)
-    return {name: tensor for name, tensor in state.items() if tensor.is_floating_point()}
+    """Returns the state's numbers by name. Tied weights, which have several names, come once."""
+    names = {tensor: name for name, tensor in classifier.state_dict(keep_vars=True).items()}
+    return {name: tensor for tensor, name in names.items() if tensor.is_floating_point()}
 
 
 def _place(classifier: Classifier, weights: Tensor, token_ids: np.ndarray) -> Tensor | tuple[()]:

@@ -47,8 +47,9 @@ def finish(trained: Trained) -> TrainResult:
     """Calibrates and scores the model as it was before it learned the held-out rows, and then completes it."""
     model, splits = trained.model, trained.splits
     data, predictor, change = splits.data.catalogue, Predictor(model), model.held_out_change
-    tail = LongTail.of(data, splits.data.targets) if change is not None else None
+    tail = None
     if change is not None:
+        tail = LongTail.of(data, splits.data.targets)
         change.undo(model.classifier)
     complete(trained, splits.training_rows)
     valid, test = score_unseen(predictor, splits, tail)
@@ -60,14 +61,12 @@ def finish(trained: Trained) -> TrainResult:
     if data.unlabelled:
         logger.info("Suggesting labels for the %d rows that have none.", len(data.unlabelled))
     suggestions = predictor.answers(data.unlabelled.texts if data.unlabelled else Texts([]))
-    device = model.classifier.device
+    device, calibrated_on = model.classifier.device, test if splits.test_includes_valid else valid
     metrics = {
         "test": test.metrics if test else None,
         "valid": valid.metrics if valid else None,
         "new_rows": tail and _new_rows(splits, tail, {"test": test, "valid": valid}),
-        "automatic_acceptance": _automatic_acceptance(
-            test if splits.test_includes_valid else valid or test, test or valid
-        ),
+        "automatic_acceptance": _automatic_acceptance(calibrated_on or test, test or valid),
         "rows": {"read": data.rows_read, "used": len(data), "skipped": data.rows_read - len(data)},
         "categories": len(model.card.categories),
         "backends": backends(device),

@@ -65,18 +65,15 @@ def _run_stages(stages: Stages, start: WarmStart) -> Trained:
 
     change, steps = None, 0
     if len(splits.held_out_rows):
-        earlier = model.held_out_change
+        earlier, is_new = model.held_out_change, start.is_new(splits, splits.held_out_rows)
         changed_ids = token_ids if earlier is None else np.union1d(token_ids, earlier.token_ids)
         before = copy_weights(classifier, changed_ids)
         if earlier is not None:  # much cheaper than to learn those rows again
             earlier.apply(classifier)
         classifier.encoder.train_only_tokens(token_ids)
-        steps = stages.learn_held_out(
-            start.is_new(splits, splits.held_out_rows), weight_net, past, main_epochs
-        )
+        steps = stages.learn_held_out(is_new, weight_net, past, main_epochs)
         classifier.encoder.accept_all_tokens()
         change = WeightChange.since(before, classifier, changed_ids)
     model.record = start.record_after(splits, model.card.categories, past, change)
-    return Trained(
-        stages.config, splits, model, audit, past, stages.ranks.count, progress | {"held_out_steps": steps}
-    )
+    progress = progress | {"held_out_steps": steps}
+    return Trained(stages.config, splits, model, audit, past, stages.ranks.count, progress)

@@ -11,7 +11,7 @@ from torch import nn
 
 from pgmwn_fast.config import TrainConfig
 from pgmwn_fast.data.splits import Split, Splits
-from pgmwn_fast.data.splitting import FEW_VALIDATION_ROWS, HELD_OUT_SHARE
+from pgmwn_fast.data.splitting import FEW_VALIDATION_ROWS
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.inference.metrics import classification_metrics
 from pgmwn_fast.inference.predictor import Predictor
@@ -28,6 +28,8 @@ from pgmwn_fast.training.checkpoints import Checkpoints
 from pgmwn_fast.training.job import Job, StepOptions
 from pgmwn_fast.training.ranks import Ranks
 from pgmwn_fast.training.stage import Stage, Validation
+
+_HELD_OUT_SHARE_OF_MAX_STEPS = 0.2
 
 logger = logging.getLogger(__name__)
 
@@ -90,8 +92,10 @@ class Stages:
         """Takes the steps beyond the recipe's own, with the labels judged already. Returns the joint summary."""
         rows, epochs = self.splits.training_rows, progress["epochs"]
         job = SettledJob(*self._learning(rows), self._trusted(), self.ranks, weight_net, past.select(rows))
-        best = epochs[progress["best_epoch"] - 1]["valid"]
-        more = self._run_stage(job, steps, replace(self._validation(), to_beat=best and best["macro_f1"]))
+        validation = self._validation()
+        if validation.chooses_epoch:
+            validation = replace(validation, to_beat=epochs[progress["best_epoch"] - 1]["valid"]["macro_f1"])
+        more = self._run_stage(job, steps, validation)
         later = [epoch | {"step": progress["train_steps"] + epoch["step"]} for epoch in more["epochs"]]
         return progress | {
             "train_steps": progress["train_steps"] + more["train_steps"],
@@ -111,7 +115,9 @@ class Stages:
         job = HeldOutJob(
             *self._learning(rows), self.ranks, weight_net, past.select(rows), is_new, main_epochs
         )
-        steps = min(job.steps, math.ceil(2 * HELD_OUT_SHARE * (self.config.max_steps or sys.maxsize)))
+        steps = job.steps
+        if self.config.max_steps:
+            steps = min(steps, math.ceil(_HELD_OUT_SHARE_OF_MAX_STEPS * self.config.max_steps))
         self._run_stage(job, steps, Validation())
         self._encode_live_names()
         return steps

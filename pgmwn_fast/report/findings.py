@@ -47,6 +47,7 @@ class Findings:
     targets: np.ndarray
     """The category of each row of `data`."""
     training_rows: np.ndarray
+    """All that the saved model has learned from."""
     categories: Sequence[str]
     audit: Audit
     held_out: Evaluation | None

@@ -73,7 +73,7 @@ class Stage:
             job.state.step = saved["summary"]["train_steps"]
             return saved["summary"]
         loop = self._resumed_loop(saved) if saved else Loop(job, self._steps, self._show_progress)
-        if not saved and self._validation.chooses_epoch and self._validation.to_beat is not None:
+        if not saved and self._validation.to_beat is not None:
             self._kept = {_START: deepcopy(job.state.module_states())}
         del saved
         with loop, held_signals(enabled=checkpoints is not None) as signals:

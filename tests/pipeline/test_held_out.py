@@ -14,10 +14,10 @@ from pgmwn_fast.data.demo import demo_catalogue, demo_pairs
 from pgmwn_fast.data.splitting import Inputs
 from pgmwn_fast.inference.acceptance import is_accepted, min_confidence
 from pgmwn_fast.models.saved import TrainedModel
-from pgmwn_fast.models.weight_change import copy_weights
+from pgmwn_fast.models.weight_change import WeightChange, copy_weights
 from pgmwn_fast.pipeline import comparing, writers
 from pgmwn_fast.pipeline.fitting import fit
-from tests.tiny import TOKENIZER
+from tests.tiny import TOKENIZER, tiny_job
 
 WORDS = sorted(word for word in TOKENIZER.get_vocab() if word.isalpha())
 
@@ -97,6 +97,14 @@ def test_a_warm_start_scores_the_weights_that_never_saw_the_held_out_rows(first,
             else (found[name], expected[name])
         )
         torch.testing.assert_close(*pair, atol=1e-4, rtol=0)
+
+
+def test_a_change_is_undone_once_in_tied_weights():
+    classifier, token_ids = tiny_job(family="t5").reweighter.model, np.array([4, 7])
+    before = copy_weights(classifier, token_ids)
+    classifier.encoder.word_table().data[token_ids] += 0.5
+    WeightChange.since(before, classifier, token_ids).undo(classifier)
+    torch.testing.assert_close(copy_weights(classifier, token_ids), before)
 
 
 def test_rows_that_a_start_has_learned_for_good_are_not_scored_later(first, riddle, encoder, tmp_path):

@@ -141,6 +141,18 @@ def test_further_epochs_must_beat_the_recipes_own_also_across_a_stop(
     assert (whole["metrics.json"]["best_epoch"], len(whole["metrics.json"]["epochs"])) == (best_epoch, epochs)
 
 
+def test_a_checkpoint_of_format_2_from_beyond_the_recipes_epochs_goes_on(options, tmp_path, monkeypatch):
+    """Such a run had all its epochs in one stage."""
+    options = [*options, "--simcse-steps", 0, "--batch-size", 100, "--meta-every", 0, "--epochs", 24]
+    with monkeypatch.context() as patch:
+        patch.setattr(stages.Stages, "_default_steps", lambda *_: sys.maxsize)
+        interrupt(patch, *options, "--out", tmp_path, step=43)
+    taken = before_call(monkeypatch, loop.StepRunner, "__call__", 0, None)
+    assert run(train, *options, "--out", tmp_path, "--resume") == 0
+    metrics = results(tmp_path)["metrics.json"]
+    assert metrics["train_steps"] == 48 and len(taken) == 5 + metrics["held_out_steps"]
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "count"),
     [
