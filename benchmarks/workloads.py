@@ -15,8 +15,8 @@ from pgmwn_fast.data.tokens import ID_MASK, Tokens, distinct_ids, tokenize
 from pgmwn_fast.methods.categorize import CategorizeJob, Examples
 from pgmwn_fast.models.classifier import Classifier
 from pgmwn_fast.models.heads import HEADS
-from pgmwn_fast.models.loading import wrap_encoder
 from pgmwn_fast.models.languages import DEFAULT_ENCODER, MULTILINGUAL_ENCODER
+from pgmwn_fast.models.loading import wrap_encoder
 
 DATA = Path(
     os.environ.get(

@@ -5,10 +5,12 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from pgmwn_fast.cli.flags import flag_of
 from pgmwn_fast.cli.settings_file import with_settings_file
+from pgmwn_fast.data.io.ownership import refuse_inputs
 from pgmwn_fast.errors import OptionError, UserError
 
 
@@ -30,18 +32,35 @@ def run_command(
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     logger.addHandler(handler)
     try:
-        action(with_settings_file(parser, arguments, argv))
+        arguments = with_settings_file(parser, arguments, argv)
+        if getattr(arguments, "out", None):
+            refuse_inputs(arguments.out, _inputs(arguments))
+        action(arguments)
     except OptionError as error:
         return _fail(f"{flag_of(error.option)} {error.problem}")
     except UserError as error:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        return _fail("out of memory")
     except KeyboardInterrupt:
         return _fail("interrupted", status=130)
     finally:
         logger.removeHandler(handler)
     return 0
+
+
+def _inputs(arguments: argparse.Namespace) -> dict[str, list[Path]]:
+    """Lists, by flag, the files and folders that a command reads. Every path but `--out` is one."""
+    inputs = {}
+    for name, value in vars(arguments).items():
+        if name == "encoder" and value:  # a name or a folder
+            value = Path(value)
+        values = value if isinstance(value, list) else [value]
+        if name != "out":
+            inputs["--" + name.replace("_", "-")] = [path for path in values if isinstance(path, Path)]
+    return inputs
 
 
 def _fail(message: str, status: int = 1) -> int:

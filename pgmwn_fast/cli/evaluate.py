@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pgmwn_fast.cli.command import Parser, run_command
 from pgmwn_fast.cli.model_options import add_model_flags, confidence_limit, evaluate_file, open_predictor
-from pgmwn_fast.data.io.outputs import output_file, refuse_to_replace
+from pgmwn_fast.data.io.outputs import output_file
 from pgmwn_fast.errors import UserError
 
 
@@ -25,8 +25,6 @@ def _evaluate(arguments: argparse.Namespace) -> None:
             result.metrics["acceptance"] = acceptance(limit, arguments.min_precision, result.predictions)
         return result
 
-    if arguments.out:
-        refuse_to_replace(arguments.out, {"--data": [arguments.data], "--valid": [arguments.valid]})
     staging = output_file(arguments.out, arguments.overwrite) if arguments.out else nullcontext()
     with staging as out:
         first, second = evaluated(arguments), None

@@ -11,7 +11,7 @@ from pgmwn_fast.cli.command import Parser
 from pgmwn_fast.cli.flags import add_flags
 from pgmwn_fast.config import FORMATS
 from pgmwn_fast.data.io.disk import writing_to
-from pgmwn_fast.data.io.outputs import output_folder, refuse_to_replace
+from pgmwn_fast.data.io.outputs import output_folder
 from pgmwn_fast.errors import UserError
 
 if TYPE_CHECKING:
@@ -104,12 +104,11 @@ def add_copy_flags(parser: Parser) -> None:
     """Adds the flags of a command that makes a new folder from a model."""
     parser.add_argument("--model", type=Path, required=True, metavar="DIR", help="it stays as it is")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
-    parser.add_argument("--overwrite", action="store_true", help="replace what --out holds")
+    parser.add_argument("--overwrite", action="store_true", help="replace the model in --out")
 
 
 @contextmanager
 def model_copy(arguments: argparse.Namespace) -> Iterator[Path]:
     """Yields an empty folder, whose files move to `--out` if the block succeeds."""
-    refuse_to_replace(arguments.out, {"--model": [arguments.model, arguments.model / "encoder"]})
     with writing_to(arguments.out), output_folder(arguments.out, arguments.overwrite) as staging:
         yield staging

@@ -32,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help=out_help)
     exact_help = "CSV for a program, not a spreadsheet: no apostrophe before formulas, no byte-order mark"
     parser.add_argument("--exact", action="store_true", help=exact_help)
-    parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace --out, unless this command reads it"
+    )
     parser.add_argument("--top-k", type=int, default=1, metavar="K", help="categories per row (default: 1)")
     return run_command(parser, _predict, argv)

@@ -60,7 +60,7 @@ def with_settings_file(
         return arguments
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not TOML in UTF-8: {error}") from None
     actions, preset = _actions(parser), argparse.Namespace()
     for key, value in table.items():

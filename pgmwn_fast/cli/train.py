@@ -9,7 +9,6 @@ from pgmwn_fast.cli.command import Parser, run_command
 from pgmwn_fast.cli.flags import FLAGGED, add_flags, config_from, flag_of
 from pgmwn_fast.cli.settings_file import add_settings_flag, stored_flags, write_settings
 from pgmwn_fast.config import TrainConfig
-from pgmwn_fast.data.io.outputs import refuse_to_replace
 from pgmwn_fast.pipeline.digests import digest
 from pgmwn_fast.pipeline.run_folder import ROWS_OF, RunFolder, default_run_folder
 
@@ -17,8 +16,6 @@ if TYPE_CHECKING:
     from pgmwn_fast.data.splitting import Inputs
     from pgmwn_fast.models.saved import ModelCard
     from pgmwn_fast.pipeline.result import TrainResult
-
-_FOR_REVIEW = ("label_audit.csv", "unlabelled.csv")
 
 
 def _identity(config: TrainConfig, inputs: "Inputs", earlier: "ModelCard | None") -> dict[str, Any]:
@@ -42,16 +39,13 @@ def _identity(config: TrainConfig, inputs: "Inputs", earlier: "ModelCard | None"
 def _train(arguments: argparse.Namespace) -> None:
     config = config_from(arguments)
     out = arguments.out or default_run_folder(arguments.resume)
-    refuse_to_replace(out, {"--init-from": [config.init_from]})
-    for name in _FOR_REVIEW:
-        refuse_to_replace(out / name, {"--corrections": config.corrections or ()})
 
     from pgmwn_fast.pipeline.inputs import earlier_card, read_inputs
     from pgmwn_fast.pipeline.resumable import train_into
 
     inputs = read_inputs(config)
     identity = _identity(config, inputs, earlier_card(config))
-    folder = RunFolder(out, identity, arguments.resume, arguments.overwrite)
+    folder = RunFolder(out, identity, arguments.resume, arguments.overwrite, config.corrections or ())
     result = train_into(folder, config, inputs, write_settings)
     if result is not None:
         _print_result(result, out)

@@ -1,21 +1,21 @@
-"""Applies the categories that a person filled into an audit file, as a spreadsheet saved it."""
+"""Applies reviews to a catalogue: finds the row and the category that each means, after a spreadsheet saved it."""
 
 import logging
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from pgmwn_fast.data.catalogue import Catalogue
-from pgmwn_fast.data.columns import ID_NAMES, LABEL_NAMES, REVIEWED_NAMES
-from pgmwn_fast.data.io.cells import cell_text, unguarded
-from pgmwn_fast.data.io.table import open_table
+from pgmwn_fast.data.io.cells import unguarded
 from pgmwn_fast.data.labels import LabelRules, category_names, label_key, suggestion
+from pgmwn_fast.data.limits import MAX_TEXT_CHARACTERS
 from pgmwn_fast.data.relevance import in_one_spelling
+from pgmwn_fast.data.reviews import Review, read_reviews
 from pgmwn_fast.errors import UserError
 
 _NUMBER = re.compile(r"[+-]?\d{1,40}(?:[.,]\d{1,40})?(?:E\+\d\d)?", re.IGNORECASE)
@@ -24,23 +24,17 @@ _SPREADSHEET_DIGITS = 15
 logger = logging.getLogger(__name__)
 
 
-class _Review(NamedTuple):
-    """The cells of one reviewed record. Those of a missing column are empty."""
-
-    location: str
-    category: str
-    id: str
-    row: str
-    title: str
-    query: str
-
-
 def with_corrections(data: Catalogue, paths: Sequence[Path], known: Sequence[str] = ()) -> Catalogue:
     """Returns `data` with the reviewed labels, and those rows marked. `known` are categories beside its own."""
     rows, names = data.every_row(), category_names([*data.labels, *known])
-    reviews = [review for path in paths for review in _reviews(path, data.id_column)]
+    reviews: list[Review] = []
+    for path in paths:
+        found = list(read_reviews(path, data.id_column, data.reading.text_columns))
+        if not found:
+            raise UserError(f"{path} has no category filled in under 'reviewed_category'")
+        reviews += found
     name_of, finder = _categories_of(reviews, data, names), _RowFinder(rows)
-    labels, first_review = list(rows.labels), dict[int, _Review]()
+    labels, first_review = list(rows.labels), dict[int, Review]()
     for review in reviews:
         for row in finder.rows_of(review):
             first = first_review.setdefault(row, review)
@@ -56,28 +50,7 @@ def with_corrections(data: Catalogue, paths: Sequence[Path], known: Sequence[str
     return corrected.labelled("--data")
 
 
-def _reviews(path: Path, id_column: str | None) -> Iterator[_Review]:
-    others = [[id_column] if id_column else ID_NAMES, ["row"], ["title"], ["query"]]
-    table = open_table(path, [(*REVIEWED_NAMES, *LABEL_NAMES), *others], every_column=True)
-    # In an audit, `category` is the label in doubt.
-    is_audit = any(table.find([name]) is not None for name in ("suspicion", "suggested category"))
-    names = REVIEWED_NAMES if is_audit else (*REVIEWED_NAMES, *LABEL_NAMES)
-    if table.find(names) is None:
-        raise UserError(f"{path} has no column 'reviewed_category'. Its header has {table.header[:20]}")
-    columns = [table.require(names, "--corrections"), *map(table.find, others)]
-    if id_column and columns[1] is None:
-        columns[1] = table.find(ID_NAMES[:1])
-    is_empty = True
-    for number, record in enumerate(table.records(), start=1):
-        cells = ["" if column is None else unguarded(cell_text(record[column]).strip()) for column in columns]
-        if cells[0]:
-            is_empty = False
-            yield _Review(f"{path}, row {number}", *cells)
-    if is_empty:
-        raise UserError(f"{path} has no category filled in under {table.header[columns[0] or 0]!r}")
-
-
-def _categories_of(reviews: Sequence[_Review], data: Catalogue, names: Sequence[str]) -> dict[str, str]:
+def _categories_of(reviews: Sequence[Review], data: Catalogue, names: Sequence[str]) -> dict[str, str]:
     """Maps each reviewed cell to its category, or to "" for a placeholder."""
     first = {review.category: review for review in reversed(reviews)}
     rules, by_key = LabelRules(first, data.reading, names), {label_key(name): name for name in names}
@@ -109,76 +82,120 @@ def _could_become(original: str, saved: str) -> bool:
     return abs(before - after) < Decimal(10) ** last_digit
 
 
-def _letters(text: str) -> str:
-    """Drops all that a save in a narrow encoding may turn into question marks."""
-    return re.sub("[^0-9a-z]", "", text.lower())
+def _words(text: str) -> str:
+    """Drops what a save may change without changing the text: spacing, Unicode form and a guarding apostrophe."""
+    return " ".join(unicodedata.normalize("NFC", unguarded(text)[:MAX_TEXT_CHARACTERS]).split())
 
 
-def _is_same_text(original: str, saved: str) -> bool:
-    return original.split() == saved.split() or ("?" in saved and _letters(original) == _letters(saved))
+def _outline(text: str) -> str:
+    """Returns the text as the narrowest encoding would save it, with a question mark for each other character."""
+    return _words(text).encode("ascii", "replace").decode()
+
+
+def _could_be_saved_as(original: str, saved: str) -> bool:
+    """Tells whether the texts are equal, but for characters beyond ASCII that became question marks."""
+    pairs = zip(_words(original), _words(saved), strict=True)
+    return _outline(original) == _outline(saved) and all(after in (before, "?") for before, after in pairs)
+
+
+def _index(keys: Iterable[str]) -> dict[str, list[int]]:
+    index = defaultdict(list)
+    for row, key in enumerate(keys):
+        index[key].append(row)
+    return dict(index)
 
 
 class _RowFinder:
     def __init__(self, rows: Catalogue) -> None:
         self._rows = rows
 
-    @staticmethod
-    def _index(keys: Iterator[str]) -> dict[str, list[int]]:
-        index = defaultdict(list)
-        for row, key in enumerate(keys):
-            index[key].append(row)
-        return dict(index)
-
     @cached_property
     def _by_id(self) -> dict[str, list[int]]:
-        return self._index(unguarded(cell.strip()) for cell in self._rows.ids or ())
+        return _index(unguarded(cell.strip()) for cell in self._rows.ids or ())
 
     @cached_property
     def _by_words(self) -> dict[str, list[int]]:
-        return self._index(" ".join(title.split()) for title in self._rows.titles)
+        return _index(map(_words, self._rows.titles))
 
     @cached_property
-    def _by_letters(self) -> dict[str, list[int]]:
-        return self._index(map(_letters, self._rows.titles))
+    def _by_outline(self) -> dict[str, list[int]]:
+        return _index(map(_outline, self._rows.titles))
 
     @cached_property
     def _by_number(self) -> dict[str, list[int]]:
-        return self._index(map(str, self._rows.row_numbers))
+        return _index(map(str, self._rows.row_numbers))
 
-    def rows_of(self, review: _Review) -> list[int]:
+    def rows_of(self, review: Review) -> list[int]:
         """Finds the rows that a review means.
 
-        Where several fit, the text and then the row number choose. Rows that are alike in all of these are all
-        meant.
+        Among rows with the same text, the label that was reviewed and then the row number choose. Rows that
+        neither tells apart are all meant.
         """
         data = self._rows
-
-        def has_text(row: int) -> bool:
-            has_query = not (data.queries and review.query) or _is_same_text(data.queries[row], review.query)
-            return has_query and _is_same_text(data.titles[row], review.title)
-
-        def with_text(fits: Callable[[int], bool] = lambda _: True) -> list[int]:
-            # Titles in another script all have the same `_letters`, so that index is only for damaged ones.
-            if "?" in review.title:
-                alike = self._by_letters.get(_letters(review.title), ())
-            else:
-                alike = self._by_words.get(" ".join(review.title.split()), ())
-            return [row for row in alike if has_text(row) and fits(row)]
-
-        ids = data.ids
-        if ids and review.id:
-            with_id, sought = self._by_id.get(review.id, []), f"the id {review.id!r}"
-            rows = list(filter(has_text, with_id))
-            if not rows and _NUMBER.fullmatch(review.id):
-                rows = with_text(lambda row: _could_become(ids[row].strip(), review.id))
-            rows = rows or with_id  # its title has been edited since
+        if data.ids and review.id:
+            rows, sought = self._with_id(review, data.ids), f"the id {review.id!r}"
         elif review.title:
-            rows, sought = with_text(), f"the title {review.title[:80]!r}"
+            rows, sought = self._with_title(review), f"the title {review.title[:80]!r}"
         elif review.row:
             rows, sought = self._by_number.get(review.row, []), f"the number {review.row!r}"
+            if review.old_category:  # the only sign that the rows have not moved
+                rows, sought = (
+                    self._as_labelled(rows, review),
+                    f"{sought} and the label {review.old_category!r}",
+                )
         else:
             lack = "--data has no id column" if review.id else "it has no id"
             raise UserError(f"{review.location} names no row: {lack}, and the line has no 'title' or 'row'")
         if not rows:
             raise UserError(f"{review.location}: no row of --data has {sought}. Mend or delete that line")
-        return [row for row in rows if str(data.row_numbers[row]) == review.row] or rows
+        rows = self._as_labelled(rows, review) or rows
+        return self._as_numbered(rows, review) or rows
+
+    def _as_labelled(self, rows: list[int], review: Review) -> list[int]:
+        key = label_key(review.old_category)
+        return [row for row in rows if key and label_key(self._rows.labels[row]) == key]
+
+    def _as_numbered(self, rows: list[int], review: Review) -> list[int]:
+        return [row for row in rows if str(self._rows.row_numbers[row]) == review.row]
+
+    def _with_text(self, rows: Iterable[int], review: Review) -> list[int]:
+        """Keeps those of `rows` that have the review's text or, if none has, could have been saved as it."""
+        data = self._rows
+        if data.queries and review.query:
+            rows = [row for row in rows if _could_be_saved_as(data.queries[row], review.query)]
+        rows = [row for row in rows if _could_be_saved_as(data.titles[row], review.title)]
+        return [row for row in rows if _words(data.titles[row]) == _words(review.title)] or rows
+
+    def _alike(self, review: Review) -> list[int]:
+        rows = self._by_words.get(_words(review.title), [])
+        if not rows and "?" in review.title:
+            rows = self._by_outline.get(_outline(review.title), [])
+        return self._with_text(rows, review)
+
+    def _with_id(self, review: Review, ids: Sequence[str]) -> list[int]:
+        with_id = self._by_id.get(review.id, [])
+        rows = self._with_text(with_id, review)
+        if rows or not review.title:
+            return rows or with_id
+        alike = self._alike(review)
+        rows = [row for row in alike if _could_become(ids[row].strip(), review.id)]
+        if with_id and alike and not rows:
+            raise UserError(
+                f"{review.location}: the id {review.id!r} and the title {review.title[:80]!r} are those of different "
+                "rows of --data. If its rows were numbered anew, delete the id column of the reviews"
+            )
+        return rows or with_id  # its title has been edited since
+
+    def _with_title(self, review: Review) -> list[int]:
+        rows = self._alike(review)
+        titles = {_words(self._rows.titles[row]) for row in rows}
+        if titles <= {_words(review.title)}:
+            return rows
+        # Question marks alone fit any title with words of those lengths.
+        is_telling = any(map(str.isalpha, _outline(review.title))) or self._as_numbered(rows, review)
+        if len(titles) > 1 or not is_telling:
+            raise UserError(
+                f"{review.location}: {review.title[:80]!r} is no title of --data, and too little is left of it to "
+                'tell its row. Save the reviews as "CSV UTF-8" or xlsx, which keep every script'
+            )
+        return rows

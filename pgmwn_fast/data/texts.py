@@ -10,6 +10,7 @@ from pgmwn_fast.data.columns import LOCALE_NAMES, PRODUCT_DETAILS, Wanted
 from pgmwn_fast.data.io.cells import cell_text, join_text
 from pgmwn_fast.data.io.source import FileOptions
 from pgmwn_fast.data.io.table import Table, open_table
+from pgmwn_fast.data.limits import MAX_TEXT_CHARACTERS
 from pgmwn_fast.data.products import with_products
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.errors import UserError
@@ -78,9 +79,9 @@ class TextColumns:
         A pair with no query gets no title either.
         """
         count, queries, locales = len(self.text), None, None
-        titles = [join_text(record[:count]) for record in records]
+        titles = [join_text(record[:count])[:MAX_TEXT_CHARACTERS] for record in records]
         if self.query is not None:
-            queries = [sys.intern(join_text([record[count]])) for record in records]
+            queries = [sys.intern(join_text([record[count]])[:MAX_TEXT_CHARACTERS]) for record in records]
             titles = [query and title for query, title in zip(queries, titles, strict=True)]
         if self.locale is not None:
             place = len(self.columns) - 1

@@ -101,10 +101,9 @@ def write_predictions(
 
 def _renamed(header: list[str], added: list[str]) -> list[str]:
     """Renames the input's columns that clash with the `added` ones, such as an earlier run's predictions."""
-    names = list(header)
-    for index, name in enumerate(header):
-        if name in added:
-            while name in added or name in names:
-                name = f"input_{name}"
-            names[index] = name
-    return names
+    taken, new_name = {*header, *added}, {}
+    for name in added:
+        new_name[name] = name
+        while new_name[name] in taken:
+            new_name[name] = f"input_{new_name[name]}"
+    return [new_name.get(name, name) for name in header]

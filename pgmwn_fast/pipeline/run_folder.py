@@ -3,12 +3,13 @@
 import json
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pgmwn_fast.data.io.outputs import move_into, output_file
+from pgmwn_fast.data.io.ownership import RUN_FILES, refuse_losses
 from pgmwn_fast.errors import UserError
 
 _WORK = "pgmwn-checkpoints"
@@ -32,8 +33,19 @@ def default_run_folder(resume: bool) -> Path:
 class RunFolder:
     """Keeps all that a run writes in `checkpoints` while it lasts, and moves its results out when they are whole."""
 
-    def __init__(self, path: Path, identity: dict[str, Any], resume: bool, overwrite: bool) -> None:
-        """Touches nothing yet. `identity` holds, as JSON values by name, all that decides the results."""
+    def __init__(
+        self,
+        path: Path,
+        identity: dict[str, Any],
+        resume: bool,
+        overwrite: bool,
+        corrections: Sequence[Path] = (),
+    ) -> None:
+        """Touches nothing yet. `identity` holds, as JSON values by name, all that decides the results.
+
+        Reviews in the folder may be replaced if the run has them among its `corrections`.
+        """
+        self._corrections = corrections
         self.path, self.checkpoints = path, path / _WORK
         self.identity = json.loads(json.dumps(identity))  # as it will be read back
         self._resume, self._overwrite, self._is_published = resume, overwrite, False
@@ -76,7 +88,7 @@ class RunFolder:
         try:
             yield staging
             shutil.copy(self.checkpoints / _IDENTITY, staging)
-            move_into(self.path, staging)
+            move_into(self.path, staging, self._corrections)
             self._is_published = True
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -87,21 +99,23 @@ class RunFolder:
     def _prepare(self, resume: bool, overwrite: bool) -> None:
         if resume and (self.checkpoints / _IDENTITY).exists():
             self._refuse_changes_since(self.checkpoints)
+            refuse_losses(self.path, RUN_FILES, self._corrections)
+            return
+        if resume and self._is_finished():
             return
         if not overwrite:
             if self._has_checkpoints():
                 raise UserError(
                     f"--out {self.path} holds an unfinished run: add --resume to go on, or --overwrite to start again"
                 )
-            if resume and self._is_finished():
-                return
             if resume:
                 self._refuse_changes_since(self.path)
             if any(entry != self.checkpoints for entry in self.path.iterdir()):
                 raise UserError(
                     f"--out {self.path} already exists and is not empty: choose another, or add --overwrite"
                 )
-        if resume and not self._is_finished():
+        refuse_losses(self.path, RUN_FILES, self._corrections)
+        if resume:
             logger.info("%s has no checkpoint, so the run starts from the beginning.", self.path)
         for stale in self.checkpoints.glob("*.safetensors"):
             stale.unlink()

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ from sklearn import metrics as sklearn_metrics
 from pgmwn_fast import evaluate, train
 from pgmwn_fast.ops import backends
 from pgmwn_fast.pipeline import stages
-from tests.runs import metrics_of, read_csv, run, write_csv
+from tests.runs import contents, metrics_of, read_csv, run, write_csv
 from tests.tiny import save_tiny_encoder
 
 METRICS = {"micro_accuracy", "macro_accuracy", "weighted_f1", "macro_f1"}
@@ -149,18 +150,22 @@ def test_a_failed_run_says_why_in_one_line_and_leaves_nothing(
     assert not list(tmp_path.iterdir())
 
 
-def test_an_existing_run_is_replaced_only_on_request_and_only_by_a_whole_one(encoder, data, tmp_path, capsys):
-    (tmp_path / "encoder").mkdir()
-    for name in ("metrics.json", "notes.txt", "encoder/stale.json"):
+def test_an_existing_run_is_replaced_only_on_request_and_only_by_a_whole_one(
+    trained, encoder, data, tmp_path, capsys
+):
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
+    for name in ("notes.txt", "encoder/notes.txt", "encoder/added_tokens.json"):
         (tmp_path / name).write_text("old")
+    before = contents(tmp_path)
     options = ["--data", data, "--encoder", encoder, "--out", tmp_path, "--max-steps", 4]
     assert run(train, *options) == 1
     assert "--overwrite" in capsys.readouterr().err
     assert run(train, *options, "--overwrite", "--learning-rate", 1e30) == 1
-    assert (tmp_path / "metrics.json").read_text() == "old"
+    assert contents(tmp_path) == before
     assert run(train, *options, "--overwrite") == 0
     assert metrics_of(tmp_path)["train_steps"] == 4
-    assert (tmp_path / "notes.txt").read_text() == "old" and not (tmp_path / "encoder/stale.json").exists()
+    assert set(contents(tmp_path)) == set(before) - {"encoder/added_tokens.json"}  # the old tokenizer's
+    assert (tmp_path / "notes.txt").read_text() == (tmp_path / "encoder/notes.txt").read_text() == "old"
 
 
 @pytest.mark.parametrize(

@@ -142,3 +142,51 @@ def test_a_reviewed_row_trains_on_its_label_alone():
     is_reviewed = torch.from_numpy(job.batch_rows(0) % 2 == 0)
     assert (result.coefficients[is_reviewed] == torch.tensor([1.0, 0.0])).all()
     assert (result.coefficients[~is_reviewed, 1] > 0).all()
+
+
+RUSSIAN = [
+    ("title", "category"),
+    ("Новый товар", "Свет"),
+    ("Кружка белая", "Посуда"),
+    ("Где оно?", "Свет"),
+    ("Кто там?", "Игрушки"),
+    ("Азбука", "Книги"),
+    ("Кто там?", "Свет"),
+    ("Чайник Bosch", "0412"),
+]
+NO_IDS = ("row", "title", "category", "suspicion", "reviewed_category")
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "rows"),
+    [
+        (NO_IDS, (3, "Кто там?", "Игрушки", 0.5, "Книги"), [4]),  # a row was added on top
+        (NO_IDS, (4, "Кто там?", "Свет", 0.5, "Книги"), [6]),  # its twin has its number now
+        (NO_IDS, (1, "?????? Bosch", "", 0.5, "Книги"), [7]),
+        (NO_IDS, (5, "??????", "", 0.5, "Книги"), [5]),
+        (("title", "category"), ("Где оно?", "Книги"), [3]),
+        (("row", "Название", "category"), (1, "Новыи\u0306  товар", "Книги"), [1]),
+        (("row", "Название", "category"), (1, "Кружка белая", "Книги"), [2]),
+    ],
+)
+def test_a_title_in_any_script_matches_only_itself(header, line, rows, tmp_path):
+    assert corrected(tmp_path, [line], RUSSIAN, header) == dict.fromkeys(rows, "Книги")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ((3, "Что это?", "Свет", 0.5, "Книги"), "no row of --data has the title 'Что это"),
+        ((3, "??? ????", "", 0.5, "Книги"), "too little is left"),
+        ((4, "??????", "", 0.5, "Книги"), "too little is left"),
+        ((3, "", "Игрушки", 0.5, "Книги"), "the number '3' and the label 'Игрушки'"),
+    ],
+)
+def test_a_review_never_lands_on_a_row_that_only_looks_like_its_own(line, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        corrected(tmp_path, [line], RUSSIAN, NO_IDS)
+
+
+def test_ids_that_were_given_anew_are_noticed(tmp_path):
+    with pytest.raises(UserError, match="are those of different rows"):
+        corrected(tmp_path, [(1, "7", "no id", "", 0, "0412")])

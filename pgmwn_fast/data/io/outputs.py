@@ -2,46 +2,42 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pgmwn_fast.data.io.disk import flush_to_disk
+from pgmwn_fast.data.io.ownership import CARDS, MOVING, TOKENIZER_FILES, refuse_losses
 from pgmwn_fast.errors import UserError
 
-_MODEL_CARD = "model.json"
 
-
-def move_into(folder: Path, staging: Path) -> None:
-    """Moves the entries of `staging` over their namesakes in `folder`."""
-    for path in staging.rglob("*"):
-        if path.is_file():
-            flush_to_disk(path)
-    # A model opens only with its card. So, stopped half way, the folder does not open as a mix of two models.
-    if (staging / _MODEL_CARD).exists():
-        (folder / _MODEL_CARD).unlink(missing_ok=True)
-    for entry in sorted(staging.iterdir(), key=lambda entry: entry.name == _MODEL_CARD):
-        if (folder / entry.name).is_dir():
-            shutil.move(folder / entry.name, staging / f"replaced-{entry.name}")
-        entry.replace(folder / entry.name)
-
-
-def refuse_to_replace(out: Path, inputs: Mapping[str, Iterable[Path | None]]) -> None:
-    """Refuses an `out` that is one of the `inputs`, which are listed by their flag. Nothing overrides this."""
-    for option, paths in inputs.items():
-        if out.exists() and any(path and path.exists() and path.samefile(out) for path in paths):
-            raise UserError(f"{out} was given as {option}, and is never replaced: choose another --out")
+def move_into(folder: Path, staging: Path, corrections: Sequence[Path] = ()) -> None:
+    """Moves the files of `staging` over an earlier run's in `folder`, and leaves all others there as they are."""
+    names = [path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file()]
+    cards = [name for name in names if name in CARDS]
+    # A tokenizer would open with the files that another one left.
+    stale = TOKENIZER_FILES if "model.json" in names else ()
+    refuse_losses(folder, [*names, *stale], corrections)
+    for name in names:
+        flush_to_disk(staging / name)
+    # The card goes first and comes last. So, stopped half way, the folder does not open as a mix of two models.
+    (folder / MOVING).touch()
+    for name in (*cards, *stale):
+        (folder / name).unlink(missing_ok=True)
+    for name in sorted(names, key=cards.__contains__):
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.move(staging / name, folder / name)
+    (folder / MOVING).unlink()
 
 
 @contextmanager
 def _staging(folder: Path) -> Iterator[Path]:
-    """Yields an empty folder, whose entries replace their namesakes in `folder` if the block succeeds."""
+    """Yields an empty folder within `folder`, from which a rename can move files."""
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as name:
             yield Path(name)
-            move_into(folder, Path(name))
     finally:
         if is_new:
             with suppress(OSError):  # it is not empty, so the block succeeded
@@ -56,6 +52,7 @@ def output_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
         raise UserError(f"--out {folder} already exists and is not empty: choose another, or add --overwrite")
     with _staging(folder) as staging:
         yield staging
+        move_into(folder, staging)
 
 
 @contextmanager
@@ -66,3 +63,5 @@ def output_file(path: Path, overwrite: bool) -> Iterator[Path]:
         raise UserError(f"--out {path} already exists: choose another, or add --overwrite")
     with _staging(path.parent) as staging:
         yield staging / path.name
+        flush_to_disk(staging / path.name)
+        (staging / path.name).replace(path)

@@ -1,9 +1,11 @@
 """Opens a file as bytes or as text in the right encoding, and defines what every format makes of them."""
 
 import gzip
+import io
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 import chardet
 
-from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS
+from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS, check_expansion
 from pgmwn_fast.errors import UserError
 
 # What spreadsheets save. Among all known encodings, a few accents are too little to choose by.
@@ -43,6 +45,18 @@ class Content(NamedTuple):
     description: str
 
 
+class _Gunzipped(gzip.GzipFile):
+    """Unpacks a file, and stops as soon as the part that was read has grown past the limit."""
+
+    def __init__(self, path: Path, packed: IO[bytes]) -> None:
+        super().__init__(fileobj=packed, mode="rb")
+        self._path, self._packed = path, packed
+
+    def read(self, size: int | None = -1) -> bytes:
+        check_expansion(self._path, self._packed.tell(), self.tell())
+        return super().read(size)
+
+
 @dataclass(frozen=True)
 class Source:
     path: Path
@@ -52,13 +66,16 @@ class Source:
     def suffix(self) -> str:
         return Path(self.path.name.lower().removesuffix(".gz")).suffix
 
-    def open(self, mode: str = "rb", **text_options: Any) -> IO[Any]:
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
         with self.path.open("rb") as file:
-            opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
-        return opener(self.path, mode, **text_options)
+            is_gzip = file.peek(2).startswith(b"\x1f\x8b")
+            yield io.BufferedReader(_Gunzipped(self.path, file), _BLOCK) if is_gzip else file
 
-    def open_text(self, newline: str = "") -> IO[str]:
-        return self.open("rt", encoding=self.encoding, newline=newline)
+    @contextmanager
+    def open_text(self, newline: str = "") -> Iterator[IO[str]]:
+        with self.open() as file:
+            yield io.TextIOWrapper(file, self.encoding, newline=newline)
 
     def lines(self, newline: str = "") -> Iterator[str]:
         with self.open_text(newline) as file:
@@ -111,7 +128,8 @@ class Source:
     def undecodable(self, encoding: str) -> UserError:
         place = ""
         if not encoding.startswith(("utf-16", "utf-32")):
-            with self.open("rt", encoding=encoding, errors="surrogateescape") as file:
+            with self.open() as binary:
+                file = io.TextIOWrapper(binary, encoding, "surrogateescape")
                 for number, line in enumerate(iter(partial(file.readline, MAX_CELL_CHARACTERS), ""), start=1):
                     found = re.search("[\udc80-\udcff]", line)
                     if found:

@@ -3,9 +3,11 @@
 import gzip
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from pgmwn_fast.data.io.delimited import read_delimited
 from pgmwn_fast.data.io.fasttext import LABEL_WORD, read_fasttext
 from pgmwn_fast.data.io.objects import read_objects
 from pgmwn_fast.data.io.source import DEFAULT_OPTIONS, Content, FileOptions, Source
-from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS
+from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS
 from pgmwn_fast.errors import UserError
 
 _JSON_START = re.compile(r"""\s*(\[\s*[{\]]|\{\s*["'}])""")
@@ -53,8 +55,15 @@ class Table:
                         )
                 yield record
 
+    @cached_property
+    def _columns_named(self) -> dict[str, list[int]]:
+        columns = defaultdict(list)
+        for column, name in enumerate(self.header):
+            columns[plain_name(name)].append(column)
+        return columns
+
     def _matches(self, name: str) -> list[int]:
-        matches = [i for i, column in enumerate(self.header) if plain_name(column) == plain_name(name)]
+        matches = self._columns_named.get(plain_name(name), [])
         return [i for i in matches if self.header[i].strip() == name.strip()] or matches
 
     def find(self, names: Sequence[str]) -> int | None:
@@ -93,7 +102,10 @@ def open_table(
         raise UserError(f"{path} is a {'folder' if path.is_dir() else 'pipe or device'}: give a file")
     source = Source(path, options)
     with _naming_causes(source):
-        return Table(source, _content(source, wanted, every_column))
+        content = _content(source, wanted, every_column)
+    if len(content.header) > MAX_COLUMNS:
+        raise UserError(f"{path} has more columns than the limit of {MAX_COLUMNS:,}")
+    return Table(source, content)
 
 
 def _content(source: Source, wanted: Wanted, every_column: bool) -> Content:

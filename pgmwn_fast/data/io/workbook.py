@@ -1,12 +1,13 @@
 """Reads Excel's xlsx, a row at a time."""
 
+import io
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import openpyxl
 from openpyxl.utils.escape import unescape
@@ -14,12 +15,14 @@ from openpyxl.utils.escape import unescape
 from pgmwn_fast.data.columns import Wanted
 from pgmwn_fast.data.io.grid import find_header, pick
 from pgmwn_fast.data.io.source import Content, Source
+from pgmwn_fast.data.limits import MAX_SHEET_ROWS, MAX_WORKBOOK_BYTES, check_expansion
 from pgmwn_fast.errors import UserError
 
 
 def read_workbook(source: Source, wanted: Wanted, every_column: bool) -> Content:
     path, asked = source.path, source.options.sheet
-    with _open_book(source) as book:
+    with _naming_damage(source):
+        book = _open_book(source)
         titles = [sheet.title for sheet in book.worksheets]
         stated_widths = {sheet.title: sheet.max_column for sheet in book.worksheets}
         headers = {
@@ -38,8 +41,8 @@ def read_workbook(source: Source, wanted: Wanted, every_column: bool) -> Content
         raise UserError(f"{path} has several sheets that could be meant, {equals}: choose with --sheet")
 
     def rows() -> Iterator[list[Any]]:
-        with _open_book(source) as book:
-            yield from islice(_rows(book[title]), header.row + 1, None)
+        with _naming_damage(source):
+            yield from islice(_rows(book[title]), header.row + 1, MAX_SHEET_ROWS)
 
     names = header.names
     if every_column and stated_widths[title] != len(names):
@@ -51,22 +54,32 @@ def read_workbook(source: Source, wanted: Wanted, every_column: bool) -> Content
     return Content(names, records, f"xlsx, sheet {title!r}, header in row {header.row + 1}")
 
 
-@contextmanager
-def _open_book(source: Source) -> Iterator[Any]:
+def _open_book(source: Source) -> Any:
+    with source.open() as file:
+        packed = io.BytesIO(file.read())
+    # The stated sizes can be trusted, since zipfile reads no further.
+    parts = ZipFile(packed).infolist()
+    check_expansion(source.path, source.path.stat().st_size, sum(part.file_size for part in parts))
+    held = [part for part in parts if part.filename.endswith(".xml") and "worksheets/" not in part.filename]
+    if sum(part.file_size for part in held) > MAX_WORKBOOK_BYTES:
+        raise UserError(
+            f"{source.path} has strings over the limit of {MAX_WORKBOOK_BYTES:,} bytes: save the sheet as CSV"
+        )
     # openpyxl warns of styles and validation rules that it would drop on saving.
     warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
-    with source.open() as file:
-        try:
-            with closing(
-                openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-            ) as book:
-                yield book
-        except UserError:
-            raise
-        except (BadZipFile, KeyError, IndexError, OSError, SyntaxError, TypeError, ValueError) as error:
-            raise UserError(
-                f"{source.path} is not a whole xlsx workbook ({error}). Unpack an archive; save other sheets as xlsx"
-            ) from None
+    return openpyxl.load_workbook(packed, read_only=True, data_only=True, keep_links=False)
+
+
+@contextmanager
+def _naming_damage(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (BadZipFile, KeyError, IndexError, OSError, SyntaxError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{source.path} is not a whole xlsx workbook ({error}). Unpack an archive; save other sheets as xlsx"
+        ) from None
 
 
 def _rows(sheet: Any) -> Iterator[list[Any]]:

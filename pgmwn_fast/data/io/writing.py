@@ -6,6 +6,7 @@ import io
 import re
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
@@ -14,11 +15,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from pgmwn_fast.data.io.cells import cell_text, guarded, json_text
+from pgmwn_fast.data.limits import MAX_COLUMNS, MAX_SHEET_ROWS
 from pgmwn_fast.errors import UserError
 
 Records = Iterable[Sequence[Any]]
 
-_XLSX_ROWS, _XLSX_CHARACTERS, _XLSX_DIGITS = 1_048_576, 32_767, 15
+_XLSX_CHARACTERS, _XLSX_DIGITS = 32_767, 15
 # XML cannot hold control characters. Excel spells them _x0007_, so text that looks like that is spelt too.
 _XLSX_ESCAPED = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 4096, 16_000_000
@@ -84,14 +86,13 @@ def _write_delimited(file: IO[bytes], records: Records, separator: str, exact: b
 
 def _unique(header: Sequence[str]) -> list[str]:
     """Numbers the repeated names of a header, for formats that store cells by name."""
-    names: dict[str, None] = {}
+    names, given, uses = [], set(header), Counter[str]()
     for name in header:
-        unique, number = name, 1
-        while unique in names or (number > 1 and unique in header):
-            number += 1
-            unique = f"{name}_{number}"
-        names[unique] = None
-    return list(names)
+        uses[name] += 1
+        while uses[name] > 1 and f"{name}_{uses[name]}" in given:
+            uses[name] += 1
+        names.append(name if uses[name] == 1 else f"{name}_{uses[name]}")
+    return names
 
 
 def _json_records(header: Sequence[str], records: Records) -> Iterator[bytes]:
@@ -130,6 +131,8 @@ def _write_parquet(file: IO[bytes], header: Sequence[str], records: Records) -> 
 def _write_xlsx(file: IO[bytes], header: Sequence[str], records: Records) -> None:
     import openpyxl
 
+    if len(header) > MAX_COLUMNS:
+        raise UserError(f"an xlsx sheet holds {MAX_COLUMNS:,} columns, and there are more: write a .csv file")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")
 
@@ -148,9 +151,9 @@ def _write_xlsx(file: IO[bytes], header: Sequence[str], records: Records) -> Non
 
     try:
         for row, record in enumerate(chain([header], records)):
-            if row == _XLSX_ROWS:
+            if row == MAX_SHEET_ROWS:
                 raise UserError(
-                    f"an xlsx sheet holds {_XLSX_ROWS:,} rows, and there are more: write a .csv file"
+                    f"an xlsx sheet holds {MAX_SHEET_ROWS:,} rows, and there are more: write a .csv file"
                 )
             sheet.append([stored(value, row) for value in record])
     finally:
