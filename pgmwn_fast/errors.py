@@ -1,5 +1,7 @@
 """Defines the errors that commands show as one line, with no traceback."""
 
+import shlex
+
 
 class UserError(ValueError):
     """A problem that the user can fix. The message names the cause."""
@@ -14,3 +16,14 @@ class OptionError(UserError):
 
     def __str__(self) -> str:
         return f"{self.option} {self.problem}"
+
+
+class AmbiguityError(UserError):
+    """A file that can be read in several ways. A command shows itself with the flags of each."""
+
+    def __init__(self, problem: str, choices: list[list[str]]) -> None:
+        super().__init__(problem, choices)
+        self.problem, self.choices = problem, choices
+
+    def __str__(self) -> str:
+        return f"{self.problem}: give {' or '.join(map(shlex.join, self.choices))}"

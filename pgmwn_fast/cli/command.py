@@ -3,15 +3,16 @@
 import argparse
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 from pgmwn_fast.cli.flags import flag_of
 from pgmwn_fast.cli.settings_file import with_settings_file
 from pgmwn_fast.data.io.ownership import refuse_inputs
-from pgmwn_fast.errors import OptionError, UserError
+from pgmwn_fast.errors import AmbiguityError, OptionError, UserError
 
 
 class Parser(argparse.ArgumentParser):
@@ -23,11 +24,14 @@ class Parser(argparse.ArgumentParser):
 
 
 def run_command(
-    parser: Parser, action: Callable[[argparse.Namespace], None], argv: Sequence[str] | None
+    parser: Parser,
+    action: Callable[[argparse.Namespace], None],
+    argv: Sequence[str] | None,
+    messages: TextIO | None = None,
 ) -> int:
-    """Runs `action` with messages on standard error, and returns the exit status."""
+    """Runs `action` with its `messages`, by default on standard error, and returns the exit status."""
     arguments = parser.parse_args(argv)
-    logger, handler = logging.getLogger("pgmwn_fast"), logging.StreamHandler()
+    logger, handler = logging.getLogger("pgmwn_fast"), logging.StreamHandler(messages)
     # Under torchrun the first process speaks for all.
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     logger.addHandler(handler)
@@ -38,6 +42,12 @@ def run_command(
         action(arguments)
     except OptionError as error:
         return _fail(f"{flag_of(error.option)} {error.problem}")
+    except AmbiguityError as error:
+        command = [*parser.prog.split(), *(sys.argv[1:] if argv is None else argv)]
+        _fail(f"{error.problem}. Run one of these:")
+        for flags in error.choices:
+            print(" ", shlex.join([*command, *flags]), file=sys.stderr)
+        return 1
     except UserError as error:
         return _fail(str(error))
     except OSError as error:

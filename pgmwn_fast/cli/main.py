@@ -10,12 +10,14 @@ from pgmwn_fast.cli import (
     doctor,
     evaluate,
     export,
+    inspect,
     predict,
     remove_categories,
     train,
 )
 
 COMMANDS = {
+    "inspect": inspect,
     "train": train,
     "predict": predict,
     "evaluate": evaluate,

@@ -27,6 +27,8 @@ def stored_flags(config: TrainConfig) -> dict[str, Any]:
     values = {}
     for name in FLAGGED:
         value = getattr(config, name)
+        if name == "label_column" and isinstance(value, list) and len(value) == 1:
+            value = value[0]  # as a stopped run of any release has it
         if value is not None and OPTIONS[name].stored:
             values[flag_of(name)] = value != DEFAULTS[name] if isinstance(value, bool) else value
     return values

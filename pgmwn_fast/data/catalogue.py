@@ -4,17 +4,18 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress, islice
+from itertools import compress, islice, takewhile
 from pathlib import Path
 from typing import Any
 
-from pgmwn_fast.data.choice import describe_choice, describe_examples, warn_of_leaks
-from pgmwn_fast.data.columns import ID_NAMES, SPLIT_NAMES
+from pgmwn_fast.data.columns import SPLIT_NAMES
 from pgmwn_fast.data.io.cells import cell_text, join_text
 from pgmwn_fast.data.io.source import DEFAULT_OPTIONS, FileOptions
-from pgmwn_fast.data.label_column import LabelColumn
+from pgmwn_fast.data.label_check import check_labels
+from pgmwn_fast.data.label_column import LabelColumn, label_cells
 from pgmwn_fast.data.labels import category_indices, category_names
 from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS
+from pgmwn_fast.data.messages import describe_choice, describe_examples, warn_of_leaks
 from pgmwn_fast.data.reading import DEFAULT_READING, Reading
 from pgmwn_fast.data.relevance import in_one_spelling
 from pgmwn_fast.data.texts import TextColumns, Texts
@@ -22,8 +23,6 @@ from pgmwn_fast.errors import UserError
 
 __all__ = ["Catalogue", "catalogue_of", "category_indices", "category_names", "read_catalogue"]
 
-# WooCommerce puts a comma between a product's categories, and a backslash before one inside a name.
-_WOOCOMMERCE_NAMES = ("visibility in catalog", "is featured", "sold individually")
 _CHUNK_ROWS = 1024
 _PARTS = {
     "train": ("train", "training"),
@@ -144,50 +143,29 @@ def read_catalogue(
 ) -> Catalogue:
     """Reads a labelled file. `known` are the training data's categories, if the file is to be scored against it."""
     group_names = [[reading.group_column]] if reading.group_column else []
-    source = TextColumns.of(path, reading, options, [reading.label_names(), *group_names])
-    table, text_names = source.table, source.names
-    if not (known or reading.has_queries) and table.find(["query"]) is not None:
+    source = TextColumns.of(path, reading, options, [*reading.label_names(), *group_names])
+    table, text_names, chooser = source.table, source.names, source.chooser
+    if not (known or reading.has_queries) and table.find(["query"]) not in (None, *source.text):
         logger.warning("%s has a column of queries. To learn their relevance, add --task relevance.", path)
-    label_column = table.require(reading.label_names(), "--label-column")
-    label_name = table.header[label_column]
-    if set(source.text) == {label_column}:
-        raise UserError(f"column {label_name!r} cannot be both the text and the label")
-    reading = reading.with_columns(text_names, label_name)
-    id_column = table.find(ID_NAMES)
+    label_columns = chooser.labels(source.text)
+    label_names = [table.header[column] for column in label_columns]
+    if set(source.text) == set(label_columns):
+        raise UserError(f"column {label_names[0]!r} cannot be both the text and the label")
+    reading = reading.with_columns(text_names, label_names)
+    id_column = chooser.id()
     found = {
         "ids": id_column,
         "groups": table.require(group_names[0], "--group-column") if group_names else None,
         "parts": table.find(SPLIT_NAMES) if reading.has_queries else None,
     }
     extras = {name: column for name, column in found.items() if column is not None}
-    describe_choice(table, reading, text_names, label_name)
+    describe_choice(table, reading, text_names, label_names, chooser.platform)
 
-    is_woocommerce = table.find(_WOOCOMMERCE_NAMES) is not None and table.find(["categories"]) == label_column
-    labels = LabelColumn(str(path), reading, known, commas_separate=is_woocommerce)
-    titles: list[str] = []
-    cells: defaultdict[str, list[str]] = defaultdict(list)
-    columns, count = [*source.columns, label_column], len(source.columns)
-    records = table.records([*columns, *extras.values()])
-    header = [table.header[column] for column in columns]
-    while chunk := list(islice(records, _CHUNK_ROWS)):
-        labels.extend([record[count] for record in chunk])
-        if not titles:
-            warn_of_leaks(
-                table, text_names, [[*record[: len(text_names)], record[count]] for record in chunk]
-            )
-        texts = source.read(chunk)
-        # Exports that were joined end to end repeat their header.
-        titles += [
-            "" if record[: count + 1] == header else title
-            for record, title in zip(chunk, texts.titles, strict=True)
-        ]
-        cells["queries"] += texts.queries or []
-        cells["locales"] += texts.locales or []
-        for place, name in enumerate(extras, start=count + 1):
-            cells[name] += [cell_text(record[place]) for record in chunk]
+    labels = LabelColumn(str(path), reading, known, chooser.platform)
+    titles, cells, first_records = _read_rows(source, label_columns, extras, labels)
     if titles and labels.is_blank():
         raise UserError(
-            f"{path} has no label in column {label_name!r}. {table.offer_columns('--label-column')}"
+            f"{path} has no label in column {label_names[0]!r}. {table.offer_columns('--label-column')}"
         )
     catalogue = replace(
         _titled_rows(titles, labels, cells), id_column=None if id_column is None else table.header[id_column]
@@ -195,9 +173,40 @@ def read_catalogue(
     if reading.has_queries:
         parts = catalogue.parts and _parts_named(catalogue.parts, catalogue.labels, path)
         catalogue = replace(catalogue, labels=in_one_spelling(catalogue.labels, known), parts=parts)
+    labelled = zip(catalogue.row_numbers, catalogue.labels, strict=True)
+    first_rows = takewhile(lambda row: row[0] <= len(first_records), labelled)
+    warn_of_leaks(table, text_names, [[*first_records[number - 1], label] for number, label in first_rows])
     catalogue = catalogue.labelled(str(path))
+    if not reading.has_queries:
+        check_labels(str(path), catalogue.labels, catalogue.reading, known)
     describe_examples(catalogue.titles, catalogue.labels, catalogue.queries)
     return catalogue
+
+
+def _read_rows(
+    source: TextColumns, label_columns: list[int], extras: dict[str, int], labels: LabelColumn
+) -> tuple[list[str], dict[str, list[str]], list[Sequence[Any]]]:
+    """Fills `labels`, and returns the titles, the further columns by name, and the text cells of the first rows."""
+    titles: list[str] = []
+    cells: defaultdict[str, list[str]] = defaultdict(list)
+    first_records: list[Sequence[Any]] = []
+    columns, count = [*source.columns, *label_columns], len(source.columns)
+    records = source.table.records([*columns, *extras.values()])
+    header = [source.table.header[column] for column in columns]
+    while chunk := list(islice(records, _CHUNK_ROWS)):
+        labels.extend(label_cells(chunk, count, len(label_columns)))
+        first_records = first_records or [record[: len(source.text)] for record in chunk]
+        texts = source.read(chunk)
+        # Exports that were joined end to end repeat their header.
+        titles += [
+            "" if record[0] == header[0] and record[: len(header)] == header else title
+            for record, title in zip(chunk, texts.titles, strict=True)
+        ]
+        cells["queries"] += texts.queries or []
+        cells["locales"] += texts.locales or []
+        for place, name in enumerate(extras, start=len(columns)):
+            cells[name] += [cell_text(record[place]) for record in chunk]
+    return titles, cells, first_records
 
 
 def _parts_named(cells: list[str], labels: list[str], path: Path) -> list[str]:

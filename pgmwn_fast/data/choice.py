@@ -1,61 +1,123 @@
-"""Tells the user how a file was read, so that a wrong guess shows at once."""
+"""Chooses a table's text, label and id columns: by their names where those are known, or else by their values."""
 
-import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import islice
 
-from pgmwn_fast.data.columns import LABEL_NAMES, RELEVANCE_NAMES, TEXT_NAMES, plain_name
-from pgmwn_fast.data.io.cells import cell_text
+from pgmwn_fast.data import guessing
+from pgmwn_fast.data.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, base_name, count_wanted, numbered_names
+from pgmwn_fast.data.guessing import Column
+from pgmwn_fast.data.io.cells import cell_text, join_text
 from pgmwn_fast.data.io.table import Table
-from pgmwn_fast.data.labels import label_key
+from pgmwn_fast.data.label_cells import is_placeholder
+from pgmwn_fast.data.platforms import Platform, platform_of
 from pgmwn_fast.data.reading import Reading
+from pgmwn_fast.errors import AmbiguityError, UserError
 
-_CHARACTERS_TO_COMPARE = 500
-
-logger = logging.getLogger(__name__)
-
-
-def describe_choice(
-    table: Table, reading: Reading, text_names: Sequence[str], label_name: str | None = None
-) -> None:
-    label = f" Label: {label_name}." if label_name else ""
-    logger.info("%s (%s). Text: %s.%s", table.path, table.content.description, " + ".join(text_names), label)
-    label_names = RELEVANCE_NAMES if reading.has_queries else (*LABEL_NAMES, "subcategory")
-    choices = (text_names[0], TEXT_NAMES, "--text-column"), (label_name, label_names, "--label-column")
-    for column, usual, option in choices:
-        names = set(map(plain_name, usual))
-        others = [
-            name
-            for name in table.header
-            if plain_name(name) in names and name not in (*text_names, label_name)
-        ]
-        if others and column in reading.found_by_name:
-            logger.info(
-                "  To use %s in place of %r, give %s.", " or ".join(map(repr, others)), column, option
-            )
+_FIRST_ROWS = 200
 
 
-def describe_examples(titles: Sequence[str], labels: Sequence[str], queries: Sequence[str] | None) -> None:
-    """Logs three rows. One is beyond ASCII, if any is, since that shows whether the encoding is right."""
-    unusual = next((row for row, title in enumerate(titles) if not title[:70].isascii()), len(titles) - 1)
-    for row in dict.fromkeys([0, len(titles) // 2, unusual]):
-        query = f"{queries[row][:50]!r} and " if queries else ""
-        logger.info("  %s%r -> %r", query, titles[row][:70], labels[row][:150])
+class ColumnChooser:
+    def __init__(self, table: Table, reading: Reading) -> None:
+        self._table, self._reading = table, reading
 
+    @cached_property
+    def platform(self) -> Platform | None:
+        first = next(self._table.records(range(min(len(self._table.header), 2))), ())
+        return platform_of(self._table.header, list(map(cell_text, first)))
 
-def warn_of_leaks(table: Table, text_names: Sequence[str], records: Sequence[Sequence[Any]]) -> None:
-    """Warns of a text column that mostly equals the label. Each record has the text cells, then the label."""
-    *texts, labels = (
-        [label_key(cell_text(record[place])[:_CHARACTERS_TO_COMPARE]) for record in records]
-        for place in range(len(text_names) + 1)
-    )
-    for name, cells in zip(text_names, texts, strict=True):
-        pairs = zip(cells, labels, strict=True)
-        is_equal = [cell in (label, label.rpartition(" > ")[2]) for cell, label in pairs if label]
-        if 2 * sum(is_equal) > len(is_equal):
-            logger.warning(
-                "Warning: in %s, text column %r mostly equals the label. The model will copy it, and its scores "
-                "will not hold for new products: leave it out of --text-column.",
-                table.path,
-                name,
-            )
+    def text(self) -> list[int]:
+        table, names = self._table, self._reading.text_names()
+        if len(names) > 1 or self._reading.has_queries or not self._reading.may_choose_text():
+            return [table.require(choices, "--text-column") for choices in names]
+        named = table.find_all(names[0])
+        filled = self._first_filled(named, bool)
+        # `item` and `product` may hold a product's number.
+        if filled is not None and not all(map(guessing.is_code, self._first_cells(filled) or [""])):
+            return [table.unique(filled)]
+        likely = guessing.likely_titles(self._sample(), table.find_all(self._reading.label_names()[0])[:1])
+        if len(likely) > 1:
+            raise self._ambiguity("titles", "--text-column", likely)
+        if likely:
+            return [likely[0].index]
+        return [table.require(names[0], "--text-column") if filled is None else filled]
+
+    def labels(self, text: Sequence[int]) -> list[int]:
+        """Returns the label's column, or the columns of its levels."""
+        table, names = self._table, self._reading.label_names()
+        if self._reading.has_queries or not self._reading.may_choose_label():
+            return [table.require(choices, "--label-column") for choices in names]
+        named = table.find_all([*names[0], *(self.platform.labels if self.platform else ())])
+        named = [column for column in named if not self._holds_kinds(column)]
+        filled = self._first_filled(named, lambda cell: not is_placeholder(cell))
+        if filled is not None:
+            return [table.unique(filled)]
+        likely = guessing.likely_labels(self._sample(), text, needs_hint=bool(named or self.platform))
+        if len(likely) > 1 and not guessing.numbered_levels(likely):
+            raise self._ambiguity("categories", "--label-column", likely, may_nest=True)
+        if likely:
+            return [column.index for column in guessing.numbered_levels(likely)]
+        if named:
+            return named[:1]
+        raise UserError(
+            f"{table.path} has no column {names[0][0]!r}. {table.offer_columns('--label-column')}"
+        )
+
+    def id(self) -> int | None:
+        named = self._table.find_all(ID_NAMES)
+        return next(filter(self._first_cells, named), self._table.find(ID_NAMES))
+
+    def _first_cells(self, column: int) -> list[str]:
+        cells = (cell_text(cell).strip() for (cell,) in islice(self._table.records([column]), _FIRST_ROWS))
+        return list(filter(None, cells))
+
+    def _holds_kinds(self, column: int) -> bool:
+        """Tells whether a "Product Type" column says "simple" or "physical", as it does on many platforms."""
+        is_type = base_name(self._table.header[column]) == "producttype"
+        return is_type and all(map(guessing.is_no_category, self._first_cells(column) or [""]))
+
+    def _first_filled(self, columns: list[int], counts: Callable[[str], bool]) -> int | None:
+        """Returns the first of `columns` with a cell that `counts`. It reads on only while a better one is empty."""
+        best = len(columns)
+        for record in self._table.records(columns) if columns else ():
+            best = next((place for place in range(best) if counts(join_text([record[place]]))), best)
+            if best == 0:
+                break
+        return columns[best] if best < len(columns) else None
+
+    @cached_property
+    def _columns(self) -> list[Column]:
+        return guessing.sample_columns(self._table)
+
+    def _sample(self) -> list[Column]:
+        """Returns the columns to guess from, unless their names turn out to be a product."""
+        table, columns = self._table, self._columns
+        is_named = (
+            count_wanted(table.header, [TEXT_NAMES, LABEL_NAMES, ID_NAMES])
+            or not table.content.has_header_row
+        )
+        if is_named or not columns or not guessing.header_is_a_row(columns):
+            return columns
+        names = numbered_names(len(table.header))
+        columns = [Column(column.index, "", column.cells) for column in columns]
+        text = (guessing.likely_titles(columns) or columns)[0].index
+        flags = f"--text-column {names[text]}"
+        for label in guessing.likely_labels(columns, [text], needs_hint=False)[:1]:
+            flags += f" --label-column {names[label.index]}"
+        raise UserError(
+            f"{table.path} has no header row: it starts with {[name[:40] for name in table.header[:8]]}. "
+            f"To read all its rows, name the columns by their places, as in: {flags}"
+        )
+
+    def _ambiguity(
+        self, what: str, flag: str, columns: list[Column], may_nest: bool = False
+    ) -> AmbiguityError:
+        choices = [[flag, column.name] for column in columns[:8]]
+        if may_nest and guessing.nest(columns):
+            choices.append([flag, *(column.name for column in columns)])
+        examples = ", ".join(
+            f"{column.name!r} ({next(iter(column.values))[:40]!r})" for column in columns[:8]
+        )
+        return AmbiguityError(
+            f"{self._table.path} has several columns that could hold the {what}: {examples}", choices
+        )

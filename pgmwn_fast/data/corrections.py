@@ -12,7 +12,8 @@ from pathlib import Path
 
 from pgmwn_fast.data.catalogue import Catalogue
 from pgmwn_fast.data.io.cells import unguarded
-from pgmwn_fast.data.labels import LabelRules, category_names, label_key, suggestion
+from pgmwn_fast.data.label_rules import LabelRules
+from pgmwn_fast.data.labels import category_indices, category_names, label_key, suggestion
 from pgmwn_fast.data.limits import MAX_TEXT_CHARACTERS
 from pgmwn_fast.data.relevance import in_one_spelling
 from pgmwn_fast.data.reviews import Review, read_reviews
@@ -53,15 +54,16 @@ def with_corrections(data: Catalogue, paths: Sequence[Path], known: Sequence[str
 def _categories_of(reviews: Sequence[Review], data: Catalogue, names: Sequence[str]) -> dict[str, str]:
     """Maps each reviewed cell to its category, or to "" for a placeholder."""
     first = {review.category: review for review in reversed(reviews)}
-    rules, by_key = LabelRules(first, data.reading, names), {label_key(name): name for name in names}
+    rules, by_key = LabelRules(list(first), data.reading, names), {label_key(name): name for name in names}
     name_of = {}
     for cell, review in first.items():
-        label = cell if label_key(cell) in by_key else rules.read(cell).name
+        label = cell if label_key(cell) in by_key else rules.labels[cell].name
         label = in_one_spelling([label], names)[0] if data.queries else label
         if not label or label_key(label) in by_key:
             name_of[cell] = by_key.get(label_key(label), "")
             continue
-        codes = [name for name in names if _could_become(name, label)]
+        (index,) = category_indices([label], names)
+        codes = names[index : index + 1] or [name for name in names if _could_become(name, label)]
         if len(codes) != 1:
             raise UserError(
                 f"{review.location}: {cell!r} is not a category of --data.{suggestion(label, names)} "

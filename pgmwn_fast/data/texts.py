@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pgmwn_fast.data.choice import ColumnChooser
 from pgmwn_fast.data.columns import LOCALE_NAMES, PRODUCT_DETAILS, Wanted
 from pgmwn_fast.data.io.cells import cell_text, join_text
 from pgmwn_fast.data.io.source import FileOptions
@@ -37,6 +38,7 @@ class Texts:
 @dataclass(frozen=True)
 class TextColumns:
     table: Table
+    chooser: ColumnChooser
     own_columns: int
     """How many of the table's columns are the file's. The others come from --products."""
     text: list[int]
@@ -60,10 +62,11 @@ class TextColumns:
                 f"{path} has no product text: give the file that has it as --products. "
                 f"{table.offer_columns('--text-column')}"
             )
-        text = [table.require(names, "--text-column") for names in reading.text_names()]
+        chooser = ColumnChooser(table, reading)
+        text = chooser.text()
         text += [column for column in map(table.find, details) if column is not None and column not in text]
         query = table.require(query_names[0], "--query-column") if query_names else None
-        return cls(table, own_columns, text, query, table.find(LOCALE_NAMES))
+        return cls(table, chooser, own_columns, text, query, table.find(LOCALE_NAMES))
 
     @property
     def names(self) -> list[str]:
@@ -79,7 +82,10 @@ class TextColumns:
         A pair with no query gets no title either.
         """
         count, queries, locales = len(self.text), None, None
-        titles = [join_text(record[:count])[:MAX_TEXT_CHARACTERS] for record in records]
+        if count == 1 and all(type(record[0]) is str for record in records):  # the same result, sooner
+            titles = [cell_text(record[0]).strip()[:MAX_TEXT_CHARACTERS] for record in records]
+        else:
+            titles = [join_text(record[:count])[:MAX_TEXT_CHARACTERS] for record in records]
         if self.query is not None:
             queries = [sys.intern(join_text([record[count]])[:MAX_TEXT_CHARACTERS]) for record in records]
             titles = [query and title for query, title in zip(queries, titles, strict=True)]

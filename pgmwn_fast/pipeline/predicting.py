@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from pgmwn_fast.data.choice import describe_choice
 from pgmwn_fast.data.columns import ID_NAMES
 from pgmwn_fast.data.io.source import FileOptions
 from pgmwn_fast.data.io.writing import chunked, write_table
+from pgmwn_fast.data.messages import describe_choice
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.texts import TextColumns, Texts
 from pgmwn_fast.data.tokens import has_text
@@ -69,7 +69,7 @@ def write_predictions(
     answers: AnswerColumns, data: Path, out: Path, reading: Reading, options: FileOptions, exact: bool
 ) -> int:
     """Copies every row with its predictions, a chunk at a time, and returns the number of rows."""
-    source = TextColumns.of(data, reading, options, [reading.label_names(), ID_NAMES], every_column=True)
+    source = TextColumns.of(data, reading, options, [*reading.label_names(), ID_NAMES], every_column=True)
     table, columns, added = source.table, source.columns, answers.header
     describe_choice(table, reading, source.names)
     rows = rows_without_text = 0

@@ -7,6 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+_CONTAINERS = (list, tuple, dict)
 _FORMULA = re.compile(r"\s*+(?![+-]?[\d.,]++(?:[eE][+-]?\d+)?%?\s*\Z)(?:=\s*+\S|[+\-@]\W*+\w)")
 
 
@@ -17,7 +18,7 @@ def cell_text(cell: Any) -> str:
         return cell if cell.isascii() else cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if cell is None or cell != cell:  # NaN
         return ""
-    if isinstance(cell, list | tuple | dict):
+    if isinstance(cell, _CONTAINERS):
         return cell_text(json_text(cell))
     if isinstance(cell, bool):
         return str(cell).lower()
@@ -40,7 +41,7 @@ def join_text(cells: Iterable[Any]) -> str:
     """Joins the words of some cells. A list, such as a product's bullet points, gives those of its items."""
     texts = []
     for cell in cells:
-        if isinstance(cell, list | tuple | dict):
+        if isinstance(cell, _CONTAINERS):
             cell = join_text(cell.values() if isinstance(cell, dict) else cell)
         texts.append(cell_text(cell).strip())
     return " ".join(filter(None, texts))

@@ -6,16 +6,23 @@ from typing import Any
 
 from pgmwn_fast.data.io.source import Content, Source
 
-LABEL_WORD = re.compile(r"(?<!\S)__label__(\S+)")
+LABEL_WORD = re.compile(r"(?<!\S)__label__(\S+)(?:\s,(?=\s))?")
+_LABEL_BEFORE_COMMA = re.compile(r"(?<!\S)__label__([^\s,]+),?")
 
 
 def read_fasttext(source: Source) -> Content:
+    # A file that was written as CSV has a comma after every label. In others, a comma may be part of a name.
+    words = LABEL_WORD.findall(source.head)
+    is_csv = sum("," in word for word in words) > 0.9 * len(words)
+    label_word = _LABEL_BEFORE_COMMA if is_csv else LABEL_WORD
+
     def records(columns: Sequence[int]) -> Iterator[list[Any]]:
         for line in source.lines(newline="\n"):  # to fastText, a carriage return is a space
             if not line.isspace():
-                labels = LABEL_WORD.findall(line)
+                line = line.lstrip("\ufeff").replace(",__label__", ", __label__")
+                labels = [label.rstrip(",") for label in label_word.findall(line)]
                 label = [[label] for label in labels] if len(labels) > 1 else "".join(labels)
-                record = LABEL_WORD.sub("", line).strip(), label
+                record = label_word.sub("", line).strip(), label
                 yield [record[column] for column in columns]
 
     return Content(["text", "label"], records, f"fastText, {source.encoding.removesuffix('-sig')}")

@@ -4,7 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from pgmwn_fast.data.columns import Wanted, count_wanted
+from pgmwn_fast.data.columns import (
+    TEXT_NAMES,
+    Wanted,
+    asks_by_number,
+    count_wanted,
+    header_score,
+    numbered_names,
+)
 from pgmwn_fast.data.io.cells import cell_text
 
 HEADER_WITHIN_ROWS = 50
@@ -12,21 +19,30 @@ HEADER_WITHIN_ROWS = 50
 
 class Header(NamedTuple):
     row: int
+    """Counts from 0. It is -1 if the file has no header."""
     names: list[str]
-    matches: int
-    """How many of the wanted columns it names."""
-
-    @property
-    def merit(self) -> tuple[int, int, int]:
-        """Ranks candidates. Where no name is known, width alone would choose a row of data with a stray separator."""
-        width = sum(bool(name.strip()) for name in self.names)
-        return self.matches, width if self.matches else min(width, 2), -self.row
+    score: int
+    """How well it names the wanted columns."""
+    fit: float
+    """The share of the next rows that are as long as it is."""
 
 
 def find_header(rows: Iterable[Sequence[Any]], wanted: Wanted) -> Header:
-    texts = ([cell_text(cell) for cell in row] for row in islice(rows, HEADER_WITHIN_ROWS))
-    candidates = (Header(row, names, count_wanted(names, wanted)) for row, names in enumerate(texts))
-    return max(candidates, key=lambda header: header.merit, default=Header(0, [], 0))
+    """Takes the row that best names the wanted columns or, if none does, the first that is no heading."""
+    texts = [[cell_text(cell) for cell in row] for row in islice(rows, HEADER_WITHIN_ROWS)]
+    widths = [sum(bool(cell.strip()) for cell in row) for row in texts]
+    if not any(widths):
+        return Header(0, [], 0, 0.0)
+    scores = [header_score(row, wanted) for row in texts]
+    # A heading fills a cell or two. The widest row is no measure, since it may have stray separators.
+    filled = sorted(filter(None, widths))
+    usual = filled[len(filled) // 2]
+    best = max(range(len(texts)), key=lambda row: (scores[row], 2 * widths[row] > usual, -row))
+    names, below = texts[best], list(filter(None, texts[best + 1 :]))
+    fit = sum(len(row) == len(names) for row in below) / max(len(below), 1)
+    if asks_by_number(wanted) and not count_wanted(names, [TEXT_NAMES, *wanted]):
+        return Header(-1, numbered_names(max(map(len, texts))), 0, fit)
+    return Header(best, names, scores[best], fit)
 
 
 def pick(rows: Iterable[Sequence[Any]], columns: Sequence[int], keep_empty: bool) -> Iterator[list[Any]]:

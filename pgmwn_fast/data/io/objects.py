@@ -2,15 +2,16 @@
 
 import ast
 import json
+import re
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import ijson
 
-from pgmwn_fast.data.columns import Wanted, count_wanted, plain_name
+from pgmwn_fast.data.columns import TEXT_NAMES, Wanted, count_wanted, plain_name
 from pgmwn_fast.data.io.source import Content, Source
 from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS, MAX_FIELDS, MAX_LITERAL_CHARACTERS, MAX_NESTING
 from pgmwn_fast.errors import UserError
@@ -18,12 +19,13 @@ from pgmwn_fast.errors import UserError
 Objects = Callable[[], Iterator[dict[str, Any]]]
 
 _RECORDS_TO_SAMPLE = 1000
+_PRODUCT_LISTS = ("products", "product", "items", "produtos", "productos", "produits", "produkte")
 _BLOCK = 1 << 18  # the parser reads an unfinished string anew with each block
 
 
 def read_objects(source: Source, wanted: Wanted, every_column: bool) -> Content:
     objects: Objects
-    first, *others = source.head.strip().splitlines()
+    first, *others = re.split("[\r\n]", source.head.strip(), maxsplit=1)  # U+2028 ends no line
     if first.startswith("{'"):
         objects, description = lambda: _line_objects(source, _literal), "a Python literal on each line"
     elif first[0] + first.rstrip()[-1] == "{}" and (others or source.suffix in (".jsonl", ".ndjson")):
@@ -31,6 +33,8 @@ def read_objects(source: Source, wanted: Wanted, every_column: bool) -> Content:
     else:
         prefix = _records_prefix(source, wanted)
         objects, description = lambda: _document_objects(source, prefix), "JSON"
+        if "." in prefix:
+            description += f", list {_list_name(prefix)!r}"
     return objects_content(source, objects, description, wanted, every_column)
 
 
@@ -89,7 +93,7 @@ def _line_objects(source: Source, parse: Callable[[str], Any]) -> Iterator[dict[
                 f"{place}: a Python literal is over the limit of {MAX_LITERAL_CHARACTERS:,} characters"
             )
         try:
-            record = parse(line)
+            record = parse(line.lstrip("\ufeff"))
         except RecursionError:
             raise _too_deep(place) from None
         except (ValueError, SyntaxError, TypeError, MemoryError) as error:
@@ -125,13 +129,13 @@ def _parse_document(source: Source, parse: Callable[..., Iterator[Any]], *argume
             raise UserError(f"{source.path} is not valid JSON: {reason}") from None
 
 
-def _record_places(source: Source) -> tuple[dict[str, set[str]], Counter[str]]:
-    """Goes through a document within the limits, and returns the fields and the number of records at each place.
+def _record_places(source: Source) -> tuple[dict[str, set[str]], int]:
+    """Goes through a document within the limits, and returns the fields at each place, and the number of top values.
 
     A place is the top, or a list that lies in no other list. It is written as ijson's prefix.
     """
     fields: dict[str, set[str]] = defaultdict(set)
-    counts, has_plain_values = Counter[str](), False
+    top_objects, has_plain_values = 0, False
     keys: list[str | None] = []  # the way to the current value, with None for a list
     lists, place, record_depth = 0, "", 0
     for event, value in _parse_document(source, ijson.basic_parse):
@@ -146,8 +150,7 @@ def _record_places(source: Source) -> tuple[dict[str, set[str]], Counter[str]]:
                 place, record_depth = ".".join([*map(str, keys), "item"]), len(keys) + 2
             keys.append(None)
             lists += event == "start_array"
-            if len(keys) in (1, record_depth) and event == "start_map":
-                counts[place if lists else ""] += 1
+            top_objects += len(keys) == 1
             if len(keys) > MAX_NESTING:
                 raise _too_deep(source.path)
         elif event in ("end_map", "end_array"):
@@ -158,17 +161,46 @@ def _record_places(source: Source) -> tuple[dict[str, set[str]], Counter[str]]:
             has_plain_values = True
     if not has_plain_values:  # the outermost object is no record, but a wrapper or a table by columns
         fields.pop("", None)
-    return fields, counts
+    return fields, top_objects
 
 
 def _records_prefix(source: Source, wanted: Wanted) -> str:
     """Finds where the records are, in ijson's notation. A shop's API wraps them, as in {"products": [...]}."""
-    fields, _ = _record_places(source)
+    fields, top_objects = _record_places(source)
     if not fields:
         raise UserError(f'{source.path} holds no list of records, such as [{{"title": "Mug"}}]')
-    return max(
-        fields, key=lambda prefix: (count_wanted(fields[prefix], wanted), bool(prefix), len(fields[prefix]))
-    )
+    lists = {_list_name(prefix): prefix for prefix in fields if prefix}
+    if source.options.sheet in lists:
+        return lists[source.options.sheet]
+    matches = {prefix: count_wanted(names, wanted) for prefix, names in fields.items()}
+    # The outermost object may be a product, with lists of its own.
+    if "" in fields and (top_objects > 1 or all(matches[""] > matches[prefix] for prefix in lists.values())):
+        return ""
+    return _list_of_products(source, lists, fields, wanted)
+
+
+def _list_of_products(
+    source: Source, lists: dict[str, str], fields: dict[str, set[str]], wanted: Wanted
+) -> str:
+    """Chooses among several lists. Brands and categories have names too, so a list's own name counts first."""
+
+    def merit(name: str) -> tuple[int, ...]:
+        names = fields[lists[name]]
+        has_text = count_wanted(names, [wanted[0], TEXT_NAMES]) > 0
+        is_named = plain_name(name.rpartition(".")[2]) in _PRODUCT_LISTS
+        return has_text, is_named, count_wanted(names, wanted[:2])
+
+    best = max(map(merit, lists))
+    equals = [name for name in lists if merit(name) == best]
+    if len(equals) > 1:
+        raise UserError(
+            f"{source.path} has several lists that could be the products, {equals[:20]}: name one with --sheet"
+        )
+    return lists[equals[0]]
+
+
+def _list_name(prefix: str) -> str:
+    return prefix.removesuffix(".item")
 
 
 def _document_objects(source: Source, prefix: str) -> Iterator[dict[str, Any]]:

@@ -5,11 +5,12 @@ import io
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+from zipfile import ZipFile
 
 import chardet
 
@@ -43,6 +44,8 @@ class Content(NamedTuple):
     records: Callable[[Sequence[int]], Iterator[Sequence[Any]]]
     """Goes through the file again, and gives each record's cells in these columns."""
     description: str
+    has_header_row: bool = False
+    """Whether the names come from a row of the file, which could also be its first product."""
 
 
 class _Gunzipped(gzip.GzipFile):
@@ -50,10 +53,10 @@ class _Gunzipped(gzip.GzipFile):
 
     def __init__(self, path: Path, packed: IO[bytes]) -> None:
         super().__init__(fileobj=packed, mode="rb")
-        self._path, self._packed = path, packed
+        self._path, self._packed, self._size = path, packed, path.stat().st_size
 
     def read(self, size: int | None = -1) -> bytes:
-        check_expansion(self._path, self._packed.tell(), self.tell())
+        check_expansion(self._path, min(self._packed.tell(), self._size), self.tell())
         return super().read(size)
 
 
@@ -61,14 +64,19 @@ class _Gunzipped(gzip.GzipFile):
 class Source:
     path: Path
     options: FileOptions
+    member: str | None = None
+    """The file to read, if `path` is a zip archive."""
 
     @property
     def suffix(self) -> str:
-        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+        return Path((self.member or self.path.name).lower().removesuffix(".gz")).suffix
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        with self.path.open("rb") as file:
+        with ExitStack() as stack:
+            file: Any = stack.enter_context(self.path.open("rb"))
+            if self.member:
+                file = stack.enter_context(ZipFile(file).open(self.member))
             is_gzip = file.peek(2).startswith(b"\x1f\x8b")
             yield io.BufferedReader(_Gunzipped(self.path, file), _BLOCK) if is_gzip else file
 

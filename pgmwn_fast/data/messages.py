@@ -1,0 +1,69 @@
+"""Tells the user how a file was read, so that a wrong guess shows at once."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from pgmwn_fast.data.columns import LABEL_NAMES, RELEVANCE_NAMES, TEXT_NAMES
+from pgmwn_fast.data.io.cells import cell_text
+from pgmwn_fast.data.io.table import Table
+from pgmwn_fast.data.labels import label_key
+from pgmwn_fast.data.platforms import Platform
+from pgmwn_fast.data.reading import Reading
+
+_CHARACTERS_TO_COMPARE = 500
+
+logger = logging.getLogger(__name__)
+
+
+def describe_choice(
+    table: Table,
+    reading: Reading,
+    text_names: Sequence[str],
+    label_names: Sequence[str] = (),
+    platform: Platform | None = None,
+) -> None:
+    label = f" Label: {' > '.join(label_names)}." if label_names else ""
+    kind = f"{platform.name}, " if platform else ""
+    logger.info(
+        "%s (%s%s). Text: %s.%s", table.path, kind, table.content.description, " + ".join(text_names), label
+    )
+    usual_labels = (*LABEL_NAMES, "subcategory", *(platform.labels if platform else ()))
+    choices = [(text_names[0], TEXT_NAMES, "--text-column")]
+    if label_names:
+        choices.append(
+            (label_names[0], RELEVANCE_NAMES if reading.has_queries else usual_labels, "--label-column")
+        )
+    for column, usual, option in choices:
+        others = [table.header[index] for index in sorted(table.find_all(usual))]
+        others = [name for name in others if name not in (*text_names, *label_names)]
+        if others and column in reading.found_by_name:
+            logger.info(
+                "  To use %s in place of %r, give %s.", " or ".join(map(repr, others)), column, option
+            )
+
+
+def describe_examples(titles: Sequence[str], labels: Sequence[str], queries: Sequence[str] | None) -> None:
+    """Logs three rows. One is beyond ASCII, if any is, since that shows whether the encoding is right."""
+    unusual = next((row for row, title in enumerate(titles) if not title[:70].isascii()), len(titles) - 1)
+    for row in dict.fromkeys([0, len(titles) // 2, unusual]):
+        query = f"{queries[row][:50]!r} and " if queries else ""
+        logger.info("  %s%r -> %r", query, titles[row][:70], labels[row][:150])
+
+
+def warn_of_leaks(table: Table, text_names: Sequence[str], records: Sequence[Sequence[Any]]) -> None:
+    """Warns of a text column that mostly equals the label. Each record has the text cells, then the label."""
+    *texts, labels = (
+        [label_key(cell_text(record[place])[:_CHARACTERS_TO_COMPARE]) for record in records]
+        for place in range(len(text_names) + 1)
+    )
+    for name, cells in zip(text_names, texts, strict=True):
+        pairs = zip(cells, labels, strict=True)
+        is_equal = [cell in (label, label.rpartition(" > ")[2]) for cell, label in pairs if label]
+        if 2 * sum(is_equal) > len(is_equal):
+            logger.warning(
+                "Warning: in %s, text column %r mostly equals the label. The model will copy it, and its scores "
+                "will not hold for new products: leave it out of --text-column.",
+                table.path,
+                name,
+            )
