@@ -24,7 +24,7 @@ from pgmwn_fast.methods.recipes import (
     choose_recipe,
 )
 
-FORMATS = "CSV, TSV, xlsx, Parquet, JSON, JSON Lines or fastText lines, gzipped or not"
+FORMATS = "CSV, TSV, xlsx, xls, ods, Parquet, JSON, JSON Lines, an XML feed or fastText lines, packed or not"
 _METHOD_HELP = f"one of {', '.join(METHODS)}; then any of {', '.join(f':{name}' for name in SWITCHES)}"
 _COLUMN_DEFAULT = "(default: found by name, or as a saved model was trained)"
 
@@ -107,9 +107,9 @@ class TrainConfig:
     meta_data: Path | None = _data("FILE", "trusted rows for the meta batches")
     text_column: list[str] | None = _data("NAME", f"the columns to read and join {_COLUMN_DEFAULT}")
     query_column: str | None = _data("NAME", f"for relevance {_COLUMN_DEFAULT}")
-    label_column: str | None = _data("NAME", f"the category column {_COLUMN_DEFAULT}")
+    label_column: list[str] | None = _data("NAME", f"the category column, or one per level {_COLUMN_DEFAULT}")
     encoding: str | None = _data("NAME", "of text files, such as cp1252 (default: detected)")
-    sheet: str | None = _data("NAME", "of a workbook (default: the one with the columns)")
+    sheet: str | None = _data("NAME", "of a workbook; or a file in a zip, or a list in JSON")
     products: Path | None = _data("FILE", "the products' text, for files with only their ids, as ESCI's are")
     group_column: str | None = _data("NAME", "rows with one value in it stay on one side of the split")
     category_depth: int | None = _data("N", "cut category paths to N levels")
