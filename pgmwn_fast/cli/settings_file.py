@@ -27,6 +27,8 @@ def stored_flags(config: TrainConfig) -> dict[str, Any]:
     values = {}
     for name in FLAGGED:
         value = getattr(config, name)
+        if name == "label_column" and isinstance(value, list) and len(value) == 1:
+            value = value[0]  # as a stopped run of any release has it
         if value is not None and OPTIONS[name].stored:
             values[flag_of(name)] = value != DEFAULTS[name] if isinstance(value, bool) else value
     return values
@@ -60,7 +62,7 @@ def with_settings_file(
         return arguments
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not TOML in UTF-8: {error}") from None
     actions, preset = _actions(parser), argparse.Namespace()
     for key, value in table.items():

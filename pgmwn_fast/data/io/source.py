@@ -1,17 +1,20 @@
 """Opens a file as bytes or as text in the right encoding, and defines what every format makes of them."""
 
 import gzip
+import io
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+from zipfile import ZipFile
 
 import chardet
 
-from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS
+from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS, check_expansion
 from pgmwn_fast.errors import UserError
 
 # What spreadsheets save. Among all known encodings, a few accents are too little to choose by.
@@ -41,24 +44,46 @@ class Content(NamedTuple):
     records: Callable[[Sequence[int]], Iterator[Sequence[Any]]]
     """Goes through the file again, and gives each record's cells in these columns."""
     description: str
+    has_header_row: bool = False
+    """Whether the names come from a row of the file, which could also be its first product."""
+
+
+class _Gunzipped(gzip.GzipFile):
+    """Unpacks a file, and stops as soon as the part that was read has grown past the limit."""
+
+    def __init__(self, path: Path, packed: IO[bytes]) -> None:
+        super().__init__(fileobj=packed, mode="rb")
+        self._path, self._packed, self._size = path, packed, path.stat().st_size
+
+    def read(self, size: int | None = -1) -> bytes:
+        check_expansion(self._path, min(self._packed.tell(), self._size), self.tell())
+        return super().read(size)
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path
     options: FileOptions
+    member: str | None = None
+    """The file to read, if `path` is a zip archive."""
 
     @property
     def suffix(self) -> str:
-        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+        return Path((self.member or self.path.name).lower().removesuffix(".gz")).suffix
 
-    def open(self, mode: str = "rb", **text_options: Any) -> IO[Any]:
-        with self.path.open("rb") as file:
-            opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
-        return opener(self.path, mode, **text_options)
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with ExitStack() as stack:
+            file: Any = stack.enter_context(self.path.open("rb"))
+            if self.member:
+                file = stack.enter_context(ZipFile(file).open(self.member))
+            is_gzip = file.peek(2).startswith(b"\x1f\x8b")
+            yield io.BufferedReader(_Gunzipped(self.path, file), _BLOCK) if is_gzip else file
 
-    def open_text(self, newline: str = "") -> IO[str]:
-        return self.open("rt", encoding=self.encoding, newline=newline)
+    @contextmanager
+    def open_text(self, newline: str = "") -> Iterator[IO[str]]:
+        with self.open() as file:
+            yield io.TextIOWrapper(file, self.encoding, newline=newline)
 
     def lines(self, newline: str = "") -> Iterator[str]:
         with self.open_text(newline) as file:
@@ -111,7 +136,8 @@ class Source:
     def undecodable(self, encoding: str) -> UserError:
         place = ""
         if not encoding.startswith(("utf-16", "utf-32")):
-            with self.open("rt", encoding=encoding, errors="surrogateescape") as file:
+            with self.open() as binary:
+                file = io.TextIOWrapper(binary, encoding, "surrogateescape")
                 for number, line in enumerate(iter(partial(file.readline, MAX_CELL_CHARACTERS), ""), start=1):
                     found = re.search("[\udc80-\udcff]", line)
                     if found:
