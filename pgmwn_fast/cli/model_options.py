@@ -45,6 +45,7 @@ def add_model_flags(parser: Parser) -> None:
     add("--valid", type=Path, metavar="FILE", help=valid_help)
     add_flags(parser, "text_column", "query_column", "label_column", "encoding", "sheet", "products")
     add_flags(parser, "amp", "device")
+    add("--fast", action="store_true", help="answer faster, for at most 0.5 points of accuracy")
 
 
 def open_predictor(arguments: argparse.Namespace) -> tuple["Predictor", list[float] | None]:
@@ -53,7 +54,9 @@ def open_predictor(arguments: argparse.Namespace) -> tuple["Predictor", list[flo
     from pgmwn_fast.inference.ensemble import Ensemble
     from pgmwn_fast.inference.predictor import Predictor
 
-    members = [Predictor.load(folder, arguments.device, arguments.amp) for folder in arguments.model]
+    members = [
+        Predictor.load(folder, arguments.device, arguments.amp, arguments.fast) for folder in arguments.model
+    ]
     predictor = Ensemble(members, arguments.weights, arguments.locales)
     if not predictor.card.reading.has_queries:
         if arguments.gains or arguments.query_column:
@@ -91,7 +94,7 @@ def confidence_limit(predictor: "Predictor", arguments: argparse.Namespace) -> f
         if arguments.valid:
             raise UserError("--valid needs --min-precision")
         return None
-    limits = predictor.card.confidence_limits
+    limits = predictor.confidence_limits
     if arguments.valid:
         on_valid = evaluate_file(predictor, arguments, arguments.valid, "valid", gains=None)
         limits = confidence_limits(on_valid.predictions)

@@ -124,7 +124,7 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
             "confidence": np.where(is_read, confidences, np.nan),
         }
         if min_precision is not None:
-            limit = review_limit(typed.predictor.card.confidence_limits, min_precision)
+            limit = review_limit(typed.predictor.confidence_limits, min_precision)
             columns["needs_review"] = ~is_accepted(columns["confidence"], limit)
         return columns
 
@@ -187,15 +187,24 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
             (staging / _FILE).write_text(json.dumps(own, indent=2) + "\n", encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: str | PathLike[str], device: str | None = None, amp: bool | None = None) -> Self:
-        """Opens what `save` or a command wrote. `amp` is by default as it was saved, or off."""
+    def load(
+        cls,
+        folder: str | PathLike[str],
+        device: str | None = None,
+        amp: bool | None = None,
+        fast: bool = False,
+    ) -> Self:
+        """Opens what `save` or a command wrote. `amp` is by default as it was saved, or off.
+
+        With `fast`, it answers as `predict --fast` does.
+        """
         path = Path(folder, _FILE)
         try:
             own = json.loads(path.read_bytes()) if path.exists() else {"parameters": {}, "categories": None}
             loaded = cls(**own["parameters"] | {"device": device})
             if amp is not None:
                 loaded.amp = amp
-            predictor = Predictor.load(Path(folder), device, loaded.amp)
+            predictor = Predictor.load(Path(folder), device, loaded.amp, fast)
             if predictor.card.reading.has_queries:
                 raise UserError(f"{folder} is a model of --task relevance: use the predict command")
             categories = list(predictor.card.categories)

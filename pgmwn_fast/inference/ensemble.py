@@ -1,7 +1,7 @@
 """Averages the probabilities of several models, as in section 3.4 of MetaSoul."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -42,6 +42,10 @@ class Ensemble(Predictor):
         self._columns = [
             _label_columns(member.card, self.card, number) for number, member in enumerate(members, 1)
         ]
+
+    @property
+    def confidence_limits(self) -> Mapping[str, float]:
+        return self._members[0].confidence_limits
 
     def chunk_probabilities(self, chunk: Rows) -> Tensor:
         assert isinstance(chunk, Texts), "each member has its own tokenizer"

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from pgmwn_fast.data.catalogue import Catalogue
@@ -48,16 +47,10 @@ class Sample(NamedTuple):
     def select(self, entries: np.ndarray | slice) -> "Sample":
         return Sample(*(column[entries] for column in self))
 
-    def hide(self, logits: Tensor) -> Tensor:
-        """Takes the hidden categories out of `logits` [N, C]."""
-        hidden = torch.from_numpy(self.hidden).to(logits.device)
-        is_hidden = torch.arange(logits.shape[1], device=logits.device) == hidden[:, None]
-        return logits.masked_fill(is_hidden, -torch.inf)
-
     def logits(self, predictor: Predictor, rows: Rows) -> Iterator[tuple[slice, Tensor]]:
         """Yields one chunk's place and logits after another."""
         for chunk in predictor.chunks(len(self.rows)):
-            yield chunk, self.select(chunk).hide(predictor.logits(rows.select(self.rows[chunk])))
+            yield chunk, predictor.logits(rows.select(self.rows[chunk]), self.hidden[chunk])
 
     def predictions(self, predictor: Predictor, rows: Rows) -> Predictions:
         chosen, confidences = np.empty(len(self.rows), np.int64), np.empty(len(self.rows), np.float32)

@@ -1,6 +1,6 @@
 """Turns texts into probabilities and answers. Everything that predicts goes through `Predictor`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from torch import Tensor
 from pgmwn_fast.data.texts import Texts
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.models.saved import ModelCard, TrainedModel
+from pgmwn_fast.models.saved import ModelCard, Shortcut, TrainedModel
 from pgmwn_fast.training.hardware import choose_device, mixed_precision
 
 _CHUNK_PROBABILITIES = 2**22
@@ -49,19 +49,26 @@ class Answers(NamedTuple):
 class Predictor:
     """Tokenises, encodes, scores and calibrates with one model. Any number of threads may share it."""
 
-    def __init__(self, model: TrainedModel) -> None:
-        self.model = model
+    def __init__(self, model: TrainedModel, shortcut: Shortcut | None = None) -> None:
+        self.model, self._shortcut = model, shortcut
 
     @staticmethod
-    def load(folder: Path, device_name: str | None, amp: bool) -> "Predictor":
+    def load(folder: Path, device_name: str | None, amp: bool, fast: bool = False) -> "Predictor":
+        """Opens a model. With `fast`, it takes its shortcut, and the encoder runs in int8 or else as under `amp`."""
         device = choose_device(device_name)
         model = TrainedModel.load(folder, device)
-        model.classifier.precision = mixed_precision(device) if amp else None
-        return Predictor(model)
+        is_int8 = fast and model.classifier.encoder.use_int8()
+        if (amp or fast) and not is_int8:
+            model.classifier.precision = mixed_precision(device)
+        return Predictor(model, model.card.shortcut if fast else None)
 
     @property
     def card(self) -> ModelCard:
         return self.model.card
+
+    @property
+    def confidence_limits(self) -> Mapping[str, float]:
+        return (self._shortcut or self.card).confidence_limits
 
     def chunks(self, size: int) -> Iterator[slice]:
         """Cuts `size` rows into chunks whose probabilities take little memory."""
@@ -73,8 +80,13 @@ class Predictor:
         """Runs the encoder on at least one row."""
         if isinstance(rows, Encoded):
             return rows
-        tokens = self.model.tokenize(rows.titles, rows.queries) if isinstance(rows, Texts) else rows
+        tokens = self._tokens(rows)
         return Encoded(tokens, self.model.classifier.embeddings(tokens))
+
+    def _tokens(self, rows: Rows) -> Tokens:
+        if isinstance(rows, Texts):
+            return self.model.tokenize(rows.titles, rows.queries)
+        return rows.tokens if isinstance(rows, Encoded) else rows
 
     def combine(self, scores: Tensor, ngram_scores: Tensor | None) -> Tensor:
         """Adds the head's scores and the n-gram model's into logits [N, C], before the temperature."""
@@ -87,13 +99,36 @@ class Predictor:
         return (logits / self.card.temperature).softmax(1)
 
     @torch.inference_mode()
-    def logits(self, chunk: Rows) -> Tensor:
-        """Returns the logits [N, C] of one chunk, on the model's device."""
-        encoded, head, ngrams = self.encode(chunk), self.model.classifier.head, self.model.ngrams
-        ngram_scores = torch.from_numpy(ngrams.scores(encoded.tokens)) if ngrams else None
-        logits = self.combine(head(encoded.embeddings, head.names, None).scores, ngram_scores)
+    def logits(self, chunk: Rows, hidden: np.ndarray | None = None) -> Tensor:
+        """Returns the logits [N, C] of one chunk, on the model's device.
+
+        `hidden` [N] names a category that each row is scored without, or -1.
+        """
+        if self._shortcut is None:
+            encoded = self.encode(chunk)  # first, so that a GPU is at work while the host scores the n-grams
+            logits = self._full_logits(encoded, self.ngram_scores(encoded.tokens))
+        else:
+            logits = self._with_shortcut(self._shortcut, chunk, hidden)
         if not logits.isfinite().all():
             raise UserError("the model's scores are not finite numbers")
+        return _without(logits, hidden)
+
+    def ngram_scores(self, tokens: Tokens) -> Tensor | None:
+        return torch.from_numpy(self.model.ngrams.scores(tokens)) if self.model.ngrams else None
+
+    def _full_logits(self, encoded: Encoded, ngram_scores: Tensor | None) -> Tensor:
+        head = self.model.classifier.head
+        return self.combine(head(encoded.embeddings, head.names, None).scores, ngram_scores)
+
+    def _with_shortcut(self, shortcut: Shortcut, chunk: Rows, hidden: np.ndarray | None) -> Tensor:
+        rows = chunk if isinstance(chunk, Encoded) else self._tokens(chunk)
+        ngram_scores = self.ngram_scores(self._tokens(rows))
+        assert ngram_scores is not None
+        logits = (shortcut.scale * ngram_scores).to(self.model.classifier.head.names)
+        margins, _ = leaders(ngram_scores, hidden)
+        unsure = np.flatnonzero(margins < shortcut.min_margin)
+        if len(unsure):
+            logits[unsure] = self._full_logits(self.encode(rows.select(unsure)), ngram_scores[unsure])
         return logits
 
     def chunk_probabilities(self, chunk: Rows) -> Tensor:
@@ -111,3 +146,16 @@ class Predictor:
         for chunk, probabilities in self.probabilities(rows):
             answers.confidences[chunk], answers.categories[chunk] = probabilities.max(1)
         return answers
+
+
+def _without(scores: Tensor, hidden: np.ndarray | None) -> Tensor:
+    if hidden is None:
+        return scores
+    categories = torch.arange(scores.shape[1], device=scores.device)
+    return scores.masked_fill(categories == torch.from_numpy(hidden[:, None]).to(scores.device), -torch.inf)
+
+
+def leaders(scores: Tensor, hidden: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Returns by how much each row's best score leads its second, and the category of the best."""
+    best, categories = _without(scores, hidden).topk(2)
+    return (best[:, 0] - best[:, 1]).numpy(), categories[:, 0].numpy()

@@ -30,6 +30,18 @@ FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
+class Shortcut:
+    """Lets the n-gram model alone answer the rows that it is sure of. `inference.shortcut` chooses the numbers."""
+
+    min_margin: float
+    """By how much its best score must lead the second."""
+    scale: float
+    """Turns its scores into logits, before the model's temperature."""
+    confidence_limits: Mapping[str, float] = field(default_factory=dict)
+    """They replace the model's own while the shortcut is taken."""
+
+
+@dataclass(frozen=True)
 class ModelCard:
     """What `model.json` holds beside `format_version`."""
 
@@ -44,6 +56,7 @@ class ModelCard:
     """From the validation rows. See `inference.acceptance`."""
     has_record: bool = False
     """Whether `rows.safetensors` is this model's. A model saved over another can lie beside that one's files."""
+    shortcut: Shortcut | None = None
 
 
 @dataclass
@@ -62,14 +75,14 @@ class TrainedModel:
         return category_texts(self.card.categories, self.card.reading)
 
     def with_categories(self, categories: Sequence[str]) -> "TrainedModel":
-        """Returns a model with other categories, which shares the encoder and has no n-gram model.
+        """Returns a model with other categories, which shares the encoder and has no n-gram model or shortcut.
 
         The head keeps what it has learned of the categories that it knows by name.
         """
         places = torch.from_numpy(category_indices(categories, self.card.categories))
         classifier = Classifier(self.classifier.encoder, self.classifier.head.with_categories(places))
         classifier.precision = self.classifier.precision
-        card, record = replace(self.card, categories=categories), self.record
+        card, record = replace(self.card, categories=categories, shortcut=None), self.record
         if record is not None and record.held_out_change is not None:
             record = replace(record, held_out_change=record.held_out_change.with_categories(places))
         return replace(self, classifier=classifier, card=card, ngrams=None, record=record)
@@ -117,7 +130,8 @@ def read_card(folder: Path) -> ModelCard:
             raise UserError(
                 f"{folder} has format {version}, and this release reads up to {FORMAT_VERSION}: upgrade pgmwn_fast"
             )
-        return ModelCard(**fields | {"reading": Reading(**fields["reading"])})
+        shortcut = Shortcut(**fields["shortcut"]) if fields.get("shortcut") else None
+        return ModelCard(**fields | {"reading": Reading(**fields["reading"]), "shortcut": shortcut})
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from pgmwn_fast.inference.calibration import fit_temperature
 from pgmwn_fast.inference.evaluation import Evaluation, evaluate, evaluate_held_out, with_intervals
 from pgmwn_fast.inference.new_rows import LongTail, Sample
 from pgmwn_fast.inference.predictor import Predictor, Rows
+from pgmwn_fast.inference.shortcut import fit_shortcut
 from pgmwn_fast.methods.audit import Audit
 from pgmwn_fast.methods.categorize import Examples
 from pgmwn_fast.methods.history import PastVisits
@@ -123,7 +124,7 @@ def score_unseen(
 
 
 def calibrate(predictor: Predictor, split: Split, tail: LongTail | None) -> Evaluation | None:
-    """Sets the model's temperature and confidence limits, and scores it, from one pass of the encoder."""
+    """Sets the model's temperature, confidence limits and shortcut, and scores it, from one pass of the encoder."""
     if not split:
         return None
     model, encoded = predictor.model, predictor.encode(split.tokens)
@@ -132,6 +133,7 @@ def calibrate(predictor: Predictor, split: Split, tail: LongTail | None) -> Eval
     model.card = replace(model.card, temperature=fit_temperature(predictor, encoded, sample))
     evaluation = _evaluate(predictor, split, encoded, tail)
     model.card = replace(model.card, confidence_limits=confidence_limits(evaluation.expected))
+    model.card = replace(model.card, shortcut=fit_shortcut(predictor, encoded, sample))
     return evaluation
 
 
