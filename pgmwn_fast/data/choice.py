@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import islice
 
-from pgmwn_fast.data import guessing
+from pgmwn_fast.data import guessing, hints
 from pgmwn_fast.data.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, base_name, count_wanted, numbered_names
 from pgmwn_fast.data.guessing import Column
 from pgmwn_fast.data.io.cells import cell_text, join_text
@@ -32,8 +32,7 @@ class ColumnChooser:
             return [table.require(choices, "--text-column") for choices in names]
         named = table.find_all(names[0])
         filled = self._first_filled(named, bool)
-        # `item` and `product` may hold a product's number.
-        if filled is not None and not all(map(guessing.is_code, self._first_cells(filled) or [""])):
+        if filled is not None and not self._is_doubtful_text(filled):
             return [table.unique(filled)]
         likely = guessing.likely_titles(self._sample(), table.find_all(self._reading.label_names()[0])[:1])
         if len(likely) > 1:
@@ -70,6 +69,16 @@ class ColumnChooser:
     def _first_cells(self, column: int) -> list[str]:
         cells = (cell_text(cell).strip() for (cell,) in islice(self._table.records([column]), _FIRST_ROWS))
         return list(filter(None, cells))
+
+    def _is_doubtful_text(self, column: int) -> bool:
+        """Tells whether a column with a title's name holds item numbers, or is an attribute that few products have."""
+        cells = self._first_cells(column)
+        if cells and all(map(guessing.is_code, cells)) and not hints.TITLE.is_in(self._table.header[column]):
+            return True
+        if self.platform or self._reading.text_columns:  # rows of variants have no title
+            return False
+        rows = sum(1 for _ in islice(self._table.records([column]), _FIRST_ROWS))
+        return len(cells) < guessing.SPARSE_SHARE * rows
 
     def _holds_kinds(self, column: int) -> bool:
         """Tells whether a "Product Type" column says "simple" or "physical", as it does on many platforms."""

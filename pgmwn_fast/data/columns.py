@@ -27,8 +27,8 @@ LABEL_NAMES = _names(
     category tree, product category tree, kategorie, kategorien, warengruppe, categorie, categoria, categorias,
     categorieen, kategori, kategorier, kategoria, категория, категории, カテゴリ, カテゴリー, 分类, 类目, 카테고리,
     label, labels, google product category, main category, product type, category id, category code, class,
-    категорія, категорії, kategoriler, kategóriák, categorii, kategorije, osastot, κατηγορία, κατηγορίες, danh mục,
-    分類, หมวดหมู่, التصنيفات, التصنيف, دسته‌ها, קטגוריות, קטגוריה"""
+    product cat, категорія, категорії, kategoriler, kategóriák, categorii, kategorije, osastot, κατηγορία, κατηγορίες,
+    danh mục, 分類, หมวดหมู่, التصنيفات, التصنيف, دسته‌ها, קטגוריות, קטגוריה"""
 )
 ID_NAMES = _names(
     """id, example id, product id, item id, sku, asin, parent asin, handle, uniq id, artikelnummer, артикул, gtin, ean,

@@ -12,7 +12,11 @@ from pgmwn_fast.data.io.cells import cell_text
 from pgmwn_fast.data.io.table import Table
 
 _SAMPLE_ROWS, _SAMPLE_CELLS, _CELL_CHARACTERS = 2000, 200_000, 400
-_FEWEST_ROWS = 3
+_FEWEST_ROWS, _FEWEST_PAIRS = 3, 100
+SPARSE_SHARE = 0.2
+_WORD = re.compile(
+    r"[\u3040-\ud7af]{2}|[^\W\d\u3040-\ud7af]{3,}"
+)  # two characters where no space parts words
 _NUMBER = re.compile(
     r"(?:[A-Z]{3} |\w{1,2}\$|Rs\.? ?)?[\W\d_]*\d[\W\d_]*(?:[^\W\d]{1,4}\.?)?|\d{4}-\d\d-\d\d.*"
 )
@@ -85,7 +89,11 @@ def sample_columns(table: Table) -> list[Column]:
 
 
 def _best(ranks: dict[int, int | None], columns: Sequence[Column]) -> list[Column]:
-    best = min((rank for rank in ranks.values() if rank is not None), default=-1)
+    """Returns the columns of the lowest rank. Those that are nearly empty beside another do not compete."""
+    columns = [column for column in columns if ranks[column.index] is not None]
+    most_rows = max((column.values.total() for column in columns), default=0)
+    columns = [column for column in columns if column.values.total() > SPARSE_SHARE * most_rows]
+    best = min((ranks[column.index] or 0 for column in columns), default=None)
     return [column for column in columns if ranks[column.index] == best]
 
 
@@ -96,7 +104,7 @@ def likely_titles(columns: Sequence[Column], taken: Collection[int] = ()) -> lis
         name = column.name
         if column.index in taken or column.values.total() < _FEWEST_ROWS or not column.has_words:
             return None
-        if any(hint.is_in(name) for hint in (hints.OTHER, hints.CATEGORY)):
+        if any(hint.is_in(name) for hint in (hints.OTHER, hints.SOURCE, hints.CATEGORY)):
             return None
         if hints.TITLE.is_in(name) and not hints.GROUP.is_in(name):
             return 0
@@ -115,34 +123,53 @@ def likely_labels(columns: Sequence[Column], text: Sequence[int], needs_hint: bo
     """Returns the columns that are the likeliest to hold categories, broadest first."""
     titles = next((column.cells for column in columns if column.index in text), ())
 
-    def is_brand(column: Column) -> bool:
-        pairs = zip(titles, column.cells, strict=False)
-        starts = sum(title.casefold().startswith(cell.casefold()) for title, cell in pairs if cell)
-        return starts > 0.7 * column.values.total()
-
     def rank(column: Column) -> int | None:
         name = column.name
-        if column.index in text or len(column.values) < 2 or column.mostly(_NO_CATEGORY):
+        if (
+            column.index in text
+            or len(column.values) < 2
+            or column.mostly(_NO_CATEGORY)
+            or hints.OTHER.is_in(name)
+        ):
             return None
         if hints.CATEGORY.is_in(name):
+            is_named_code = hints.CODE.is_in(name)
             if column.has_words:
-                return 1 if hints.OTHER.is_in(name) or hints.CODE.is_in(name) else 0
-            return (
-                3
-                if hints.CODE.is_in(name) or (column.mostly(_CODE) and not hints.OTHER.is_in(name))
-                else None
-            )
-        if column.variety > 0.7 or not column.has_words or hints.OTHER.is_in(name):
+                return 1 if is_named_code else 0
+            return 3 if is_named_code or column.mostly(_CODE) else None
+        is_filled = column.values.total() >= SPARSE_SHARE * sum(map(bool, titles))
+        if not (is_filled and column.variety <= 0.7 and column.has_words) or hints.SOURCE.is_in(name):
             return None
         if hints.GROUP.is_in(name):
-            return 2
-        is_named_otherwise = any(hint.is_in(name) for hint in (hints.CODE, hints.TITLE, hints.DESCRIPTION))
-        is_filled = 2 * column.values.total() >= sum(map(bool, titles))
-        is_likely = is_filled and column.variety <= 0.5 and 3 <= column.length <= 150
-        return 4 if is_likely and not (needs_hint or is_named_otherwise or is_brand(column)) else None
+            return 2 if _follows_titles(column, titles) else None
+        if needs_hint or any(hint.is_in(name) for hint in (hints.CODE, hints.TITLE, hints.DESCRIPTION)):
+            return None
+        is_likely = column.variety <= 0.5 and 3 <= column.length <= 150 and not _starts_titles(column, titles)
+        return 4 if is_likely and _follows_titles(column, titles) else None
 
     best = _best({column.index: rank(column) for column in columns}, columns)
     return sorted(best, key=lambda column: len(column.values))
+
+
+def _starts_titles(column: Column, titles: Sequence[str]) -> bool:
+    """Tells whether most titles start with the column's value, as they do with a brand."""
+    pairs = zip(titles, column.cells, strict=False)
+    starts = sum(title.casefold().startswith(cell.casefold()) for title, cell in pairs if cell)
+    return starts > 0.7 * column.values.total()
+
+
+def _follows_titles(column: Column, titles: Sequence[str]) -> bool:
+    """Tells whether rows that share a word share the column's value more often than by chance. A short file passes."""
+    last_value: dict[str, str] = {}
+    agreements = []
+    for title, cell in zip(titles, column.cells, strict=False):
+        for word in set(_WORD.findall(title.casefold())) if cell else ():
+            if word in last_value:
+                agreements.append(last_value[word] == cell)
+            last_value[word] = cell
+    total = column.values.total()
+    chance = sum((count / total) ** 2 for count in column.values.values())
+    return len(agreements) < _FEWEST_PAIRS or sum(agreements) / len(agreements) > chance + 0.1 * (1 - chance)
 
 
 def nest(columns: Sequence[Column]) -> bool:

@@ -55,18 +55,19 @@ CODE = Hint(
     *コード* *코드*"""
 )
 OTHER = Hint(
-    """brand* marca marque marka mark* merk* hersteller manufactur* fabri* producent maker vendor supplier
-    proveedor fornecedor fournisseur lieferant seller merchant shop store tienda loja retailer site source
-    author* publisher artist user* customer client* reviewer бренд* производител* марка поставщик *品牌*
-    *店* *ブランド* *メーカー* *브랜드* colo* cor couleur farbe kleur renk цвет *色* size* talla tamanho
-    taille taglia grosse beden размер material* mater* fabric pattern style weight peso poids gewicht вес
-    unit* uom unidad* einheit birim ед* *单位* *単位* pack* variant* option* attribute* gender sex* genero
-    cinsiyet age season* usage condition* status estado etat stato durum* статус availab* dispon* stock*
-    estoque stok* налич* invent* visib* publish* activ* ativo enabled featured country origin* pais pays
-    land страна city region state location warehouse locale lang* currency moneda moeda devise валюта
-    price* prix preis* prec* prezzo cena fiyat* цена *价* *価* cost* discount* sale offer promo* tax vat
-    iva shipping delivery payment rating* review* score count date* time* created updated year month day
-    url* link* href image* img photo* foto* imag* file* slug handle seo meta tag* keyword* note* comment*
-    email phone address split"""
+    """brand* marca marque marka mark* merk* hersteller manufactur* fabri* producent maker proveedor
+    fornecedor fournisseur lieferant author* publisher artist user* customer client* reviewer бренд*
+    производител* марка поставщик *品牌* *ブランド* *メーカー* *브랜드* colo* cor couleur farbe kleur renk
+    цвет *色* size* talla tamanho taille taglia grosse beden размер material* mater* fabric pattern style
+    weight peso poids gewicht вес unit* uom unidad* einheit birim ед* *单位* *単位* pack* variant* option*
+    attribute* gender sex* genero cinsiyet age season* usage condition* status estado etat stato durum*
+    статус availab* dispon* stock* estoque stok* налич* invent* visib* publish* activ* ativo enabled
+    featured country origin* pais pays land страна city region state location warehouse locale lang*
+    currency moneda moeda devise валюта price* prix preis* prec* prezzo cena fiyat* цена *价* *価* cost*
+    discount* sale offer promo* tax vat iva shipping delivery payment rating* review* score count date*
+    time* created updated year month day url* link* href image* img photo* foto* imag* file* handle seo
+    meta tag* keyword* note* comment* email phone address split"""
 )
 """What is neither a title nor a category, although its values may look like one."""
+SOURCE = Hint("seller merchant shop store tienda loja retailer site source *店* vendor supplier slug")
+"""Likewise, but for names such as `Store category`."""

@@ -38,7 +38,8 @@ class LabelColumn:
         self._spellings_to_check_at = MAX_CATEGORIES
 
     def extend(self, values: Sequence[Any]) -> None:
-        cells = [self._spellings.setdefault(cell, cell) for cell in map(cell_text, values)]
+        cells = list(map(cell_text, values))
+        cells = list(map(self._spellings.setdefault, cells, cells))
         longest = max(cells, key=len)
         if len(longest) > MAX_LABEL_CHARACTERS:
             raise UserError(
@@ -84,8 +85,8 @@ class LabelColumn:
 
     def _without_own_names(self, labels: list[str], titles: Sequence[str], rules: LabelRules) -> list[str]:
         """Drops the last level of paths that end in the product itself, as a page's breadcrumbs do."""
-        levels = {label: split_levels(label, rules.separator) or [""] for label in set(labels)}
-        some_title = dict(zip(labels, titles, strict=True))
+        some_title = dict(compress(zip(labels, titles, strict=True), titles))
+        levels = {label: split_levels(label, rules.separator) or [""] for label in some_title}
         own = {label for label, title in some_title.items() if _is_own_name(levels[label][-1], title)}
         own = {label for label in own if not rules.is_known(label)}
         rows = [row for row, label in enumerate(labels) if label in own and titles[row]] if own else []

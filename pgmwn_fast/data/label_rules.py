@@ -175,7 +175,7 @@ class LabelRules:
         return len(levels), False
 
     def _is_catch_all(self, path: str) -> bool:
-        """Tells whether nearly every product lists this category beside others, as a shop's "Home" or "All products"."""
+        """Tells whether nearly every product lists this category beside others, as with "All products"."""
         rows = self._labelled_rows
         return rows >= _FEWEST_ROWS_FOR_CATCH_ALL and self._rows_listing[self._keys(path)] > 0.8 * rows
 

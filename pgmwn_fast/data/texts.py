@@ -82,8 +82,9 @@ class TextColumns:
         A pair with no query gets no title either.
         """
         count, queries, locales = len(self.text), None, None
-        if count == 1 and all(type(record[0]) is str for record in records):  # the same result, sooner
-            titles = [cell_text(record[0]).strip()[:MAX_TEXT_CHARACTERS] for record in records]
+        first_cells = [record[0] for record in records]
+        if count == 1 and set(map(type, first_cells)) == {str}:  # the same result, sooner
+            titles = [text.strip()[:MAX_TEXT_CHARACTERS] for text in map(cell_text, first_cells)]
         else:
             titles = [join_text(record[:count])[:MAX_TEXT_CHARACTERS] for record in records]
         if self.query is not None:

@@ -15,7 +15,9 @@ def cell_text(cell: Any) -> str:
     """Returns a cell as a CSV file would show it. Values that are not text come from xlsx, JSON and Parquet."""
     if isinstance(cell, str):
         # JSON can spell half of a surrogate pair, which no encoder or tokenizer accepts.
-        return cell if cell.isascii() else cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if cell.isascii() or cell.isprintable():
+            return cell
+        return cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if cell is None or cell != cell:  # NaN
         return ""
     if isinstance(cell, _CONTAINERS):

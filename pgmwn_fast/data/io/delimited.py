@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from pgmwn_fast.data.columns import Wanted, plain_name
@@ -73,15 +73,12 @@ class _Body:
     def rows(self) -> Iterator[list[str]]:
         lines, width = islice(self._source.lines(), self._header_line, None), self._width
         taken: list[str] = []  # the lines of the current record
-        returned: list[str] = []  # lines to read again, the next one last
+        returned = [""]  # lines to read again, the next one last, down to this end mark
         number, unescapes = self._header_line + 1, False
         refusal, mended_line = UserError(), -1
 
         def feed() -> Iterator[str]:
-            while True:
-                line = returned.pop() if returned else next(lines, "")
-                if not line:
-                    return
+            for line in chain(iter(returned.pop, ""), lines):
                 taken.append(line)
                 yield _with_doubled_quotes(line) if unescapes else line
 
@@ -106,7 +103,7 @@ class _Body:
                         raise refusal from None
                     yield cells
                     number, unescapes = number + 1, False
-                returned += reversed(taken)
+                returned += [""] * (not returned) + taken[::-1]
                 taken.clear()
 
     def _checked(self, row: list[str], lines: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from zipfile import ZipFile
@@ -24,6 +25,7 @@ _ENCODINGS = (
 )
 _SAMPLE_BYTES = 100_000
 _BLOCK = 1 << 20
+_LINES_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -86,13 +88,22 @@ class Source:
             yield io.TextIOWrapper(file, self.encoding, newline=newline)
 
     def lines(self, newline: str = "") -> Iterator[str]:
+        return chain.from_iterable(self._line_batches(newline))
+
+    def _line_batches(self, newline: str) -> Iterator[list[str]]:
         with self.open_text(newline) as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_CELL_CHARACTERS + 1), ""), start=1):
-                if len(line) > MAX_CELL_CHARACTERS:
+            lines = iter(partial(file.readline, MAX_CELL_CHARACTERS + 1), "")
+            for start in count(1, _LINES_AT_ONCE):
+                batch = list(islice(lines, _LINES_AT_ONCE))
+                if not batch:
+                    return
+                longest = max(batch, key=len)
+                if len(longest) > MAX_CELL_CHARACTERS:
+                    number = start + batch.index(longest)
                     raise UserError(
                         f"{self.path}, line {number}: over the limit of {MAX_CELL_CHARACTERS:,} characters"
                     )
-                yield line
+                yield batch
 
     @cached_property
     def head(self) -> str:
