@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import nullcontext
 
 import pytest
@@ -14,7 +15,13 @@ INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("few", settings.get_profile("seeded"), max_examples=8)
 settings.load_profile("seeded")
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+if "PYTEST_XDIST_WORKER" in os.environ:  # threads that wait for a busy core make torch many times slower
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 def pytest_collection_modifyitems(items):

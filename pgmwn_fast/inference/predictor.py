@@ -111,7 +111,7 @@ class Predictor:
             logits = self._with_shortcut(self._shortcut, chunk, hidden)
         if not logits.isfinite().all():
             raise UserError("the model's scores are not finite numbers")
-        return _without(logits, hidden)
+        return hide(logits, hidden)
 
     def ngram_scores(self, tokens: Tokens) -> Tensor | None:
         return torch.from_numpy(self.model.ngrams.scores(tokens)) if self.model.ngrams else None
@@ -148,7 +148,8 @@ class Predictor:
         return answers
 
 
-def _without(scores: Tensor, hidden: np.ndarray | None) -> Tensor:
+def hide(scores: Tensor, hidden: np.ndarray | None) -> Tensor:
+    """Sets each row's score for its `hidden` category to minus infinity. -1 hides none."""
     if hidden is None:
         return scores
     categories = torch.arange(scores.shape[1], device=scores.device)
@@ -157,5 +158,5 @@ def _without(scores: Tensor, hidden: np.ndarray | None) -> Tensor:
 
 def leaders(scores: Tensor, hidden: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Returns by how much each row's best score leads its second, and the category of the best."""
-    best, categories = _without(scores, hidden).topk(2)
+    best, categories = hide(scores, hidden).topk(2)
     return (best[:, 0] - best[:, 1]).numpy(), categories[:, 0].numpy()

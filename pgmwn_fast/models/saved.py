@@ -56,7 +56,8 @@ class ModelCard:
     """From the validation rows. See `inference.acceptance`."""
     has_record: bool = False
     """Whether `rows.safetensors` is this model's. A model saved over another can lie beside that one's files."""
-    shortcut: Shortcut | None = None
+    # The repr is what --resume compares, so it has the same fields in every release.
+    shortcut: Shortcut | None = field(default=None, repr=False)
 
 
 @dataclass

@@ -20,6 +20,7 @@ from pgmwn_fast.data.splitting import Inputs
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.inference.metrics import classification_metrics
 from pgmwn_fast.inference.new_rows import LongTail, Sample
+from pgmwn_fast.inference.predictor import hide
 from pgmwn_fast.methods.svm_baseline import svm_candidates, svm_scores
 from pgmwn_fast.models.saved import FORMAT_VERSION
 from pgmwn_fast.pipeline.digests import digest
@@ -73,7 +74,7 @@ def _svm_metrics(inputs: Inputs, seed: int) -> Metrics:
         sample = Sample.of(category_indices(part.labels, names))
         if len(inputs.held_out_rows(part)) and not part.queries:
             sample = LongTail.of(inputs.data, targets).sample(sample.targets)
-        chosen = sample.hide(torch.from_numpy(svm_scores(model, part)[sample.rows])).argmax(1)
+        chosen = hide(torch.from_numpy(svm_scores(model, part)[sample.rows]), sample.hidden).argmax(1)
         return classification_metrics(sample.targets, chosen.numpy(), sample.weights)
 
     rows, held_out = partition.training_rows, inputs.held_out_rows(partition.valid)

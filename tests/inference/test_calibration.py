@@ -15,7 +15,7 @@ from pgmwn_fast.models.saved import ModelCard, TrainedModel
 class KnownLogits(Predictor):
     """Title i is the single token i, and has row i of the model's `classifier` as its logits."""
 
-    def logits(self, chunk):
+    def logits(self, chunk, hidden=None):
         return self.model.classifier[chunk.flatten()[0]]
 
 

@@ -71,8 +71,8 @@ def test_an_answer_does_not_depend_on_the_rows_sent_with_it(fast, new_rows):
     )
 
 
-def test_a_text_of_unknown_words_reaches_the_encoder(fast, encoded_rows):
-    fast.predict(["zzz qqq"])
+def test_a_text_with_no_known_word_reaches_the_encoder(trained, encoded_rows):
+    Predictor.load(trained, "cpu", amp=False, fast=True).answers(Texts([""]))
     assert encoded_rows == [1]
 
 

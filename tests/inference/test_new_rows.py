@@ -11,6 +11,7 @@ from pgmwn_fast.data.catalogue import Catalogue
 from pgmwn_fast.inference.acceptance import acceptance, confidence_limits, min_confidence
 from pgmwn_fast.inference.metrics import Predictions, classification_metrics
 from pgmwn_fast.inference.new_rows import LongTail, Sample
+from pgmwn_fast.inference.predictor import hide
 
 
 def tail_of(targets, groups=None):
@@ -35,7 +36,7 @@ def test_stand_ins_have_the_unseen_share_come_from_small_categories_and_are_neve
     is_stand_in = sample.hidden >= 0
     assert np.average(is_stand_in, weights=sample.weights) == pytest.approx(0.2)
     assert (targets[sample.rows[is_stand_in]] > 0).all()
-    chosen = sample.hide(torch.eye(36)[targets[sample.rows]]).argmax(1).numpy()
+    chosen = hide(torch.eye(36)[targets[sample.rows]], sample.hidden).argmax(1).numpy()
     assert ((chosen == targets[sample.rows]) == ~is_stand_in).all()
     metrics = classification_metrics(sample.targets, chosen, sample.weights)
     assert metrics["micro_accuracy"] == pytest.approx(0.8)

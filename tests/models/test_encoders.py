@@ -30,7 +30,9 @@ def embed_one_by_one(model, tokenizer, pooling):
 
 def embed(encoder, tokenizer, device="cpu"):
     tokens = tokenize(tokenizer, TITLES, 64)
-    return encoder.eval()(Packer.fitting([tokens], encoder.layout(None)).pack(tokens).to(device))
+    return encoder.eval()(
+        Packer.fitting([tokens], encoder.layout(None)).pack(tokens).to(torch.device(device))
+    )
 
 
 @pytest.mark.parametrize("pooling", ["mean", "first"])

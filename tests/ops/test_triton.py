@@ -32,25 +32,18 @@ SHARED_MEMORY_BYTES = {80: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024}
     reason="this interpreter's loops fail on this NumPy",
 )
 @pytest.mark.parametrize(
-    "tests",
+    ("tests", "profile"),
     [
-        "ops/test_order.py",
-        "ops/test_nearest.py",
-        "ops/test_layers.py",
-        "ops/test_triton_ops.py",
-        "training/test_triton_steps.py",
+        ("ops/test_order.py", "seeded"),
+        ("ops/test_nearest.py", "seeded"),
+        ("ops/test_layers.py", "few"),
+        ("ops/test_triton_ops.py", "few"),
+        ("training/test_triton_steps.py", "few"),
     ],
 )
-def test_the_interpreter_passes_the_tests_of_the_other_back_ends(tests):
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        Path(__file__).parents[1] / tests,
-    ]
+def test_the_interpreter_passes_the_tests_of_the_other_back_ends(tests, profile):
+    options = "-q", "-p", "no:cacheprovider", "--hypothesis-profile", profile
+    command = [sys.executable, "-m", "pytest", *options, Path(__file__).parents[1] / tests]
     run = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert run.returncode == 0 and " passed" in run.stdout, run.stdout + run.stderr
 

@@ -73,13 +73,9 @@ def kill():
 
 
 def interrupt(monkeypatch, *arguments, step=6):
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-    try:
-        with monkeypatch.context() as patch:
-            before_call(patch, loop.StepRunner, "__call__", step, lambda: signal.raise_signal(signal.SIGINT))
-            assert run(train, *arguments) == 130
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with monkeypatch.context() as patch:
+        before_call(patch, loop.StepRunner, "__call__", step, lambda: signal.raise_signal(signal.SIGINT))
+        assert run(train, *arguments) == 130
 
 
 @pytest.mark.parametrize(
