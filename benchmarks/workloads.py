@@ -102,12 +102,12 @@ def generated_titles(categories=228, tokens=None, rows=13_000):
     return source, Examples(texts, targets), random_tokens(generator.integers(3, 8, categories))
 
 
-def our_job(bert, examples, names, recipe, options, device, precision):
+def our_job(bert, examples, names, recipe, options, device, precision, int8=True):
     """Makes the job that `train` would run on the `transformers` model `bert`, whose weights it takes over."""
     encoder = wrap_encoder(bert, recipe.pooling)
     model = Classifier(encoder, HEADS[recipe.head](len(names), encoder.width)).to(device)
     encoder.train_only_tokens(distinct_ids([examples.tokens, names]))
-    model.precision = precision
+    model.precision, encoder.int8 = precision, int8 and precision is not None
     return CategorizeJob(model, examples, names, recipe, options)
 
 

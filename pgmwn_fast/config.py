@@ -160,6 +160,7 @@ class TrainConfig:
     )
     average_best: list[float] | None = _recipe("WEIGHT", "average the best epochs, best first", _above_zero)
     amp: bool = _run(None, "mixed precision, where the hardware has it", default=False, python=True)
+    int8: bool = _run(None, "under --amp on a CPU, train with no int8 products", default=True, python=True)
     device: str | None = _run("NAME", "cpu, cuda or cuda:N (default: cuda if there is a GPU)", python=True)
     cuda_graphs: bool = _run(None, "run every step eagerly", default=True)
 

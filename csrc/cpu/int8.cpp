@@ -1,86 +1,296 @@
-// Each kernel takes one row through all its stages while that row is in the first-level cache.
+// VNNI multiplies four unsigned bytes by four signed ones, and adds the products to a 32-bit sum. So a "word" here
+// is four neighbours along the depth, and the left factor's bytes are shifted up by 128.
+#ifdef __AVX512F__
 #include "int8.h"
 
-#include "layer_rows.h"
+#include <algorithm>
+#include <vector>
+
 #include "runtime.h"
 
 namespace pgmwn {
 namespace {
 
-using Bytes = VectorOf<int8_t, kLanes<float>>::type;
+using Floats = Lanes<float>;
+using Words = Lanes<int32_t>;
 
+constexpr int kVector = kLanes<float>;
+constexpr int kTileRows = 8, kTileVectors = 3;  // their sums take 24 of the 32 registers
+constexpr int kPanelRows = kTileVectors * kVector;
+constexpr int kShift = 128;
+constexpr __mmask16 kAllLanes = 0xffff;  // GCC 12 warns of the intrinsics that take no mask
+constexpr int64_t kCachedBytes = 400'000;  // of the left factor, which stays in the second-level cache
 // Adding this rounds to the nearest whole number, and leaves that number in the lowest bits.
 constexpr float kRounder = 3 << 22;
 
-inline void quantize_row(const float* inputs, int64_t row, int64_t width, Int8Rows quantized) {
-  Lanes<float> largest{}, zeros{};
-  for_each_vector<float>(0, width, [&](int64_t start, int count) {
-    const Lanes<float> x = load(inputs + start, count);
-    largest = larger(largest, larger(x, -x));
-    zeros += x * 0;  // NaN if an element is not finite, so that the scale passes the fault on
+int64_t divide_up(int64_t size, int64_t step) { return (size + step - 1) / step; }
+
+// The words of one row, filled up to whole vectors.
+int64_t padded_words(int64_t depth) { return divide_up(depth, 4 * kVector) * kVector; }
+
+// A panel holds kPanelRows rows side by side: their scales, the sums that cancel the shift, then word after word.
+struct Panels {
+  int32_t* data;
+  int64_t depth;
+
+  int64_t step() const { return (2 + padded_words(depth)) * kPanelRows; }
+  int32_t* start(int64_t row) const { return data + row / kPanelRows * step() + row % kPanelRows; }
+  float* scales(int64_t row) const { return reinterpret_cast<float*>(start(row)); }
+  int32_t* corrections(int64_t row) const { return start(row) + kPanelRows; }
+  int32_t* words(int64_t row) const { return start(row) + 2 * kPanelRows; }
+};
+
+// In assembly, so that the rest of this build needs no VNNI.
+inline Words add_products(Words sums, Words unsigned_bytes, Words signed_bytes) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
+  return sums;
+}
+
+// As whole numbers, magnitudes keep their order and NaN is the largest, so a scale passes that fault on.
+inline Words magnitudes(Floats values) { return (Words)values & 0x7fffffff; }
+
+inline Floats scales_for(Words largest) { return larger((Floats)largest, splat(1e-30f)) / 127; }
+
+template <class T>
+T* aligned_scratch(std::vector<T>& scratch, int64_t size) {
+  scratch.resize(std::max<size_t>(scratch.size(), size + kVector));
+  return at<T>(divide_up(Address(scratch.data()), kVectorBytes) * kVectorBytes);
+}
+
+// Rounds a contiguous row into `padded_words(depth)` words, and returns its scale.
+template <int Shift, class Stored>
+inline float round_row(const Stored* row, int64_t depth, int32_t* words) {
+  Words largest{};
+  for_each_vector<float>(0, depth, [&](int64_t start, int count) {
+    largest = larger(largest, magnitudes(load(row + start, count)));
   });
-  const float scale = larger(reduce(largest, larger), 1e-30f) / 127, inverse = 1 / scale;
-  at<float>(quantized.scales)[row] = scale + sum(zeros);
-  for_each_vector<float>(0, width, [&](int64_t start, int count) {
-    const auto rounded = (Lanes<int32_t>)(load(inputs + start, count) * inverse + kRounder);
-    store_first(at<int8_t>(quantized.values) + row * width + start, __builtin_convertvector(rounded, Bytes),
-                count);
+  const float scale = scales_for(splat(reduce(largest, larger)))[0], inverse = 1 / scale;
+  for_each_vector<int8_t>(0, depth, [&](int64_t start, int count) {
+    const auto rounded = [&](int skipped) {
+      const Floats values = load(row + start + skipped, std::clamp(count - skipped, 0, kVector));
+      return _mm512_maskz_cvtps_epi32(kAllLanes, values * inverse);
+    };
+    const __m512i bytes = _mm512_packs_epi16(_mm512_packs_epi32(rounded(0), rounded(kVector)),
+                                             _mm512_packs_epi32(rounded(2 * kVector), rounded(3 * kVector)));
+    // Packing works within each quarter of a vector, and so leaves the words transposed.
+    const Words order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    store(words + start / 4, (Words)_mm512_maskz_permutexvar_epi32(kAllLanes, (__m512i)order, bytes) ^ int32_t(Shift * 0x01010101u));
+  });
+  return scale;
+}
+
+// Packs the rows [begin, end) of a contiguous matrix. Rows past its last are zero.
+template <class Stored>
+__attribute__((flatten)) void pack_rows(Factor factor, int64_t begin, int64_t end, Panels panels) {
+  thread_local std::vector<int32_t> scratch;
+  const int64_t width = padded_words(factor.depth);
+  int32_t* rounded = aligned_scratch(scratch, kVector * width);
+  for (int64_t first = begin; first < end; first += kVector) {
+    for (int64_t row = first; row < first + kVector; ++row) {
+      int32_t* words = rounded + (row - first) * width;
+      if (row < factor.rows) {
+        *panels.scales(row) = round_row<0>(at<Stored>(factor.data) + row * factor.depth, factor.depth, words);
+      } else {
+        std::fill_n(words, width, 0);
+        *panels.scales(row) = 0;
+      }
+    }
+    for (int64_t word = 0; word < width; word += kVector) {
+      transpose_square(rounded + word, width, panels.words(first) + word * kPanelRows, kPanelRows);
+    }
+  }
+}
+
+// The same for a transposed matrix, which is read in the order of its memory.
+template <int Shift, class Stored>
+__attribute__((flatten)) void pack_transposed(Factor factor, int64_t begin, int64_t end, Panels panels) {
+  thread_local std::vector<int32_t> scratch;
+  int32_t* largest = aligned_scratch(scratch, end - begin);
+  std::fill_n(largest, end - begin, 0);
+  const int64_t filled = std::min(end, factor.rows) - begin, depth = factor.depth, step = factor.rows;
+  const Stored* source = at<Stored>(factor.data) + begin;
+  const auto line = [=](int64_t index) { return source + std::min(index, depth - 1) * step; };
+  for (int64_t index = 0; index < depth; index += 4) {
+    for_each_vector<float>(0, filled, [&](int64_t start, int count) {
+      Words found = load(largest + start);
+#pragma GCC unroll 4
+      for (int byte = 0; byte < 4; ++byte) {
+        found = larger(found, magnitudes(load(line(index + byte) + start, count)));
+      }
+      store(largest + start, found);
+    });
+  }
+  for (int64_t start = 0; start < end - begin; start += kVector) {
+    const Floats scales = scales_for(load(largest + start));
+    store(panels.scales(begin + start), scales);
+    store(largest + start, (Words)(1 / scales));
+  }
+  for (int64_t index = 0; index < depth; index += 4) {
+    const Words is_within = splat<int32_t>(~0u >> 8 * std::max<int64_t>(index + 4 - depth, 0));
+    int32_t* words = panels.words(begin) + index / 4 * kPanelRows;
+    for (int64_t first = 0; first < filled; first += kPanelRows, words += panels.step()) {
+      for_each_vector<float>(0, std::min<int64_t>(kPanelRows, filled - first), [&](int64_t start, int count) {
+        const Floats inverses = (Floats)load(largest + first + start);
+        Words joined{};
+#pragma GCC unroll 4
+        for (int byte = 0; byte < 4; ++byte) {
+          const Floats rounded = load(line(index + byte) + first + start, count) * inverses + (kRounder + Shift);
+          joined |= (Words)(((Lanes<uint32_t>)rounded & 0xff) << 8 * byte);
+        }
+        store(words + start, joined & is_within);
+      });
+    }
+  }
+}
+
+void write_corrections(Panels panels, int64_t begin, int64_t end) {
+  const Words shifts = splat<int32_t>(kShift * 0x01010101u);
+  for (int64_t row = begin; row < end; row += kPanelRows) {
+    Words sums[kTileVectors] = {};
+    const int32_t* words = panels.words(row);
+    for (int64_t word = 0; word < divide_up(panels.depth, 4); ++word) {
+#pragma GCC unroll 3
+      for (int v = 0; v < kTileVectors; ++v) {
+        sums[v] = add_products(sums[v], shifts, load(words + word * kPanelRows + v * kVector));
+      }
+    }
+    for (int v = 0; v < kTileVectors; ++v) store(panels.corrections(row) + v * kVector, -sums[v]);
+  }
+}
+
+// Calls body(begin, end) for each thread's share of whole panels.
+template <class Body>
+void for_panel_shares(Factor factor, int threads, Body body) {
+  const int64_t count = divide_up(factor.rows, kPanelRows);
+  parallel_for(threads, factor.rows * factor.depth / threads, threads, [&](int64_t part) {
+    const int64_t begin = count * part / threads, end = count * (part + 1) / threads;
+    if (begin < end) body(begin * kPanelRows, end * kPanelRows);
   });
 }
 
-inline Lanes<float> dequantized(Int8Product product, int64_t row, int64_t width, int64_t start, int count) {
-  const auto sums = load_first<Lanes<int32_t>>(at<int32_t>(product.sums) + row * width + start, count);
-  const Lanes<float> scales =
-      at<float>(product.row_scales)[row] * load(at<float>(product.column_scales) + start, count);
-  return __builtin_convertvector(sums, Lanes<float>) * scales + load(at<float>(product.bias) + start, count);
+template <class Body>
+void with_factor_type(int dtype, Body body) {
+  if (dtype == kBFloat16) return body(BFloat16{});
+  if (dtype == kFloat32) return body(float{});
+  throw std::invalid_argument("the int8 kernels take float32 and bfloat16");
 }
 
-inline void dequantize_row(Int8Product product, int64_t row, int64_t width, float* outputs) {
-  for_each_vector<float>(0, width, [&](int64_t start, int count) {
-    store(outputs + start, dequantized(product, row, width, start, count), count);
+// kTileRows rows of the left factor.
+struct Tile {
+  const int32_t* words;
+  int64_t row_step, word_step;
+  const float* scales;
+};
+
+// Multiplies a tile by the panel at `column`, and meanwhile fetches a line per word from `ahead`.
+template <class Stored>
+__attribute__((flatten, noinline)) void multiply(Tile tile, int64_t rows, Panels right, int64_t column,
+                                                 int64_t columns, const float* bias, Stored* outputs,
+                                                 const int32_t* ahead) {
+  Words sums[kTileRows][kTileVectors];
+#pragma GCC unroll 24
+  for (int place = 0; place < kTileRows * kTileVectors; ++place) {
+    const int v = place % kTileVectors;
+    sums[place / kTileVectors][v] = load(right.corrections(column) + v * kVector);
+  }
+  const int32_t *left = tile.words, *panel = right.words(column);
+  for (int64_t word = divide_up(right.depth, 4); word > 0; --word) {
+    __builtin_prefetch(ahead, 0, 2);
+    const Words first = load(panel), second = load(panel + kVector), third = load(panel + 2 * kVector);
+#pragma GCC unroll 8
+    for (int row = 0; row < kTileRows; ++row) {
+      const Words repeated = splat(left[row * tile.row_step]);
+      sums[row][0] = add_products(sums[row][0], repeated, first);
+      sums[row][1] = add_products(sums[row][1], repeated, second);
+      sums[row][2] = add_products(sums[row][2], repeated, third);
+    }
+    left += tile.word_step, panel += kPanelRows, ahead += kVector;
+  }
+  const auto write = [&](int64_t filled_rows, int64_t filled_columns) {
+#pragma GCC unroll 3
+    for (int v = 0; v < kTileVectors; ++v) {
+      const int64_t start = column + v * kVector;
+      const int count = std::min<int64_t>(kVector, filled_columns - v * kVector);
+      if (count <= 0) break;
+      const Floats scales = load(right.scales(column) + v * kVector);
+      const Floats added = bias ? load(bias + start, count) : Floats{};
+#pragma GCC unroll 8
+      for (int row = 0; row < kTileRows; ++row) {
+        if (row >= filled_rows) break;
+        const Floats products = __builtin_convertvector(sums[row][v], Floats) * scales;
+        store(outputs + row * columns + start, products * tile.scales[row] + added, count);
+      }
+    }
+  };
+  const bool is_whole = rows >= kTileRows && column + kPanelRows <= columns;
+  is_whole ? write(kTileRows, kPanelRows) : write(rows, columns - column);
+}
+
+// Takes blocks of the left factor through all panels, each of which then stays in the first-level cache.
+template <class Stored, class TileAt>
+void multiply_all(int64_t rows, TileAt tile_at, Panels right, int64_t columns, const float* bias,
+                  Stored* outputs, int threads) {
+  const int64_t tiles = divide_up(rows, kTileRows), panels = divide_up(columns, kPanelRows);
+  // With few rows, the threads share out the panels instead, so that each weight is read once.
+  const int64_t teams = std::clamp<int64_t>(tiles / 16, 1, threads);
+  const int64_t blocks = teams * divide_up(rows * right.depth, teams * kCachedBytes);
+  parallel_for(blocks * panels, rows * right.depth / blocks, threads, [&](int64_t job) {
+    const int64_t block = job / panels, column = job % panels * kPanelRows;
+    const int64_t first = tiles * block / blocks, end = tiles * (block + 1) / blocks;
+    const int32_t* next_panel = right.start((column + kPanelRows) % (panels * kPanelRows));
+    for (int64_t tile = first; tile < end; ++tile) {
+      const int64_t row = tile * kTileRows;
+      const int32_t* ahead = next_panel + (tile - first) * right.step() / (end - first);
+      multiply(tile_at(row), rows - row, right, column, columns, bias, outputs + row * columns, ahead);
+    }
   });
 }
 
 }  // namespace
 
-void quantize(int64_t rows, int64_t width, Address inputs, Int8Rows quantized, int threads) {
-  parallel_for(rows, width, threads, [=](int64_t row) __attribute__((flatten)) {
-    quantize_row(at<float>(inputs) + row * width, row, width, quantized);
-  });
+int64_t int8_packed_size(int64_t rows, int64_t depth) {
+  return divide_up(rows, kPanelRows) * Panels{nullptr, depth}.step();
 }
 
-void dequantize(int64_t rows, int64_t width, Int8Product product, Address outputs, int threads) {
-  parallel_for(rows, width, threads, [=](int64_t row) __attribute__((flatten)) {
-    dequantize_row(product, row, width, at<float>(outputs) + row * width);
-  });
-}
-
-void gelu_quantize(int64_t rows, int64_t width, Int8Product product, Int8Rows quantized, int threads) {
-  parallel_for(rows, width, threads, [=](int64_t row) __attribute__((flatten)) {
-    float* values = row_scratch<float>(width);
-    dequantize_row(product, row, width, values);
-    gelu_block<float>(values, values, nullptr, 0, width);
-    quantize_row(values, row, width, quantized);
-  });
-}
-
-void add_norm_quantize(int64_t rows, int64_t width, Int8Product product, Address residual, Address gain,
-                       Address bias, double epsilon, Address outputs, Int8Rows quantized, int threads) {
-  parallel_for(rows, width, threads, [=](int64_t row) __attribute__((flatten)) {
-    float *sums = row_scratch<float>(width), *result = at<float>(outputs) + row * width;
-    Lanes<float> totals{};
-    for_each_vector<float>(0, width, [&](int64_t start, int count) {
-      const Lanes<float> added =
-          dequantized(product, row, width, start, count) + load(at<float>(residual) + row * width + start, count);
-      store(sums + start, added);
-      totals += added;
+void int8_pack(Factor right, Address packed, int threads) {
+  const Panels panels{at<int32_t>(packed), right.depth};
+  with_factor_type(right.dtype, [&](auto stored) {
+    using Stored = decltype(stored);
+    for_panel_shares(right, threads, [&](int64_t begin, int64_t end) {
+      (right.is_transposed ? pack_transposed<0, Stored> : pack_rows<Stored>)(right, begin, end, panels);
+      write_corrections(panels, begin, end);
     });
-    standardize_row(sums, width, totals, epsilon, [&](int64_t start, int count, Lanes<float> standard) {
-      store(result + start, standard * load(at<float>(gain) + start, count) + load(at<float>(bias) + start, count),
-            count);
-    });
-    quantize_row(result, row, width, quantized);
+  });
+}
+
+void int8_product(Factor left, Address packed_right, int64_t columns, Address bias, int output_dtype,
+                  Address outputs, int threads) {
+  thread_local std::vector<int32_t> scratch;
+  int32_t* rounded = aligned_scratch(scratch, int8_packed_size(left.rows, left.depth));
+  const Panels panels{rounded, left.depth};
+  const int64_t width = padded_words(left.depth);
+  float* scales = reinterpret_cast<float*>(rounded + divide_up(left.rows, kTileRows) * kTileRows * width);
+  with_factor_type(left.dtype, [&](auto stored) {
+    using Stored = decltype(stored);
+    if (left.is_transposed) {
+      for_panel_shares(left, threads, [&](int64_t begin, int64_t end) {
+        pack_transposed<kShift, Stored>(left, begin, end, panels);
+      });
+    } else {
+      parallel_for(left.rows, left.depth, threads, [=](int64_t row) __attribute__((flatten)) {
+        scales[row] = round_row<kShift>(at<Stored>(left.data) + row * left.depth, left.depth, rounded + row * width);
+      });
+    }
+  });
+  const auto tile_at = [=](int64_t row) {
+    return left.is_transposed ? Tile{panels.words(row), 1, kPanelRows, panels.scales(row)}
+                              : Tile{rounded + row * width, width, 1, scales + row};
+  };
+  with_factor_type(output_dtype, [&](auto stored) {
+    const Panels right{at<int32_t>(packed_right), left.depth};
+    multiply_all(left.rows, tile_at, right, columns, at<float>(bias), at<decltype(stored)>(outputs), threads);
   });
 }
 
 }  // namespace pgmwn
+#endif

@@ -1,29 +1,27 @@
-// What lies between the int8 products of a packed encoder. Matrices are contiguous [rows, width], and all that
-// is not an integer is float32.
+// Matrix products in int8, for processors with AVX-512 VNNI. Only the AVX-512 build has them.
+// Each row of each factor is rounded by a scale of its own, and the sums are exact.
 #pragma once
 
 #include "common.h"
 
 namespace pgmwn {
 
-// Stands for values[t, c] * scales[t]. A row's largest magnitude becomes 127.
-struct Int8Rows {
-  Address values, scales;
+// A matrix [rows, depth] of float32 or bfloat16. It is contiguous, or else its transpose is.
+struct Factor {
+  int dtype;
+  Address data;
+  int64_t rows, depth;
+  bool is_transposed;
 };
 
-// Stands for sums[t, c] * row_scales[t] * column_scales[c] + bias[c], with int32 sums.
-struct Int8Product {
-  Address sums, row_scales, column_scales, bias;
-};
+// The number of 32-bit words that `int8_pack` writes.
+int64_t int8_packed_size(int64_t rows, int64_t depth);
 
-void quantize(int64_t rows, int64_t width, Address inputs, Int8Rows quantized, int threads);
+// Rounds a right factor, and lays it out for `int8_product`.
+void int8_pack(Factor right, Address packed, int threads);
 
-void dequantize(int64_t rows, int64_t width, Int8Product product, Address outputs, int threads);
-
-void gelu_quantize(int64_t rows, int64_t width, Int8Product product, Int8Rows quantized, int threads);
-
-// Writes LayerNorm(residual + product) both to `outputs` and to `quantized`.
-void add_norm_quantize(int64_t rows, int64_t width, Int8Product product, Address residual, Address gain,
-                       Address bias, double epsilon, Address outputs, Int8Rows quantized, int threads);
+// outputs [left.rows, columns] = left @ right.T + bias. The bias is float32, and may be absent.
+void int8_product(Factor left, Address packed_right, int64_t columns, Address bias, int output_dtype,
+                  Address outputs, int threads);
 
 }  // namespace pgmwn

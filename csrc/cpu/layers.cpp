@@ -1,14 +1,48 @@
 // GELU, and dropout + residual + LayerNorm: one pass over memory each.
 #include <algorithm>
+#include <cmath>
+#include <vector>
 
 #include "dropout.h"
-#include "layer_rows.h"
 #include "runtime.h"
 
 namespace pgmwn {
 namespace {
 
 constexpr int64_t kBlock = 4096;
+
+// The normal distribution's mass above `size` >= 0, given exp(-size^2 / 2).
+template <class Real>
+inline Lanes<Real> upper_tail(Lanes<Real> size, Lanes<Real> bell) {
+  if constexpr (sizeof(Real) == 8) {
+    for (int lane = 0; lane < kLanes<Real>; ++lane) size[lane] = std::erfc(size[lane] * M_SQRT1_2) / 2;
+    return size;
+  } else {  // Abramowitz and Stegun 26.2.17, within 7.5e-8
+    const Lanes<Real> t = 1 / (1 + 0.2316419f * size);
+    const Lanes<Real> series =
+        t *
+        (0.319381530f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
+    return 0.3989422804f * bell * series;
+  }
+}
+
+template <class Stored, class Real = RealOf<Stored>>
+__attribute__((flatten)) void gelu_block(const Stored* inputs, Stored* outputs, Stored* slopes, int64_t begin,
+                                         int64_t end) {
+  for_each_vector<Real>(begin, end, [=](int64_t start, int count) {
+    const Lanes<Real> x = load(inputs + start, count), bell = exp_nonpositive<Real>(Real(-0.5) * x * x);
+    const Lanes<Real> tail = upper_tail<Real>(larger(x, -x), bell), below = x < 0 ? tail : 1 - tail;
+    store(outputs + start, x * below, count);
+    if (slopes) store(slopes + start, below + Real(0.3989422804014327) * x * bell, count);
+  });
+}
+
+template <class Real>
+Real* row_scratch(int64_t width) {
+  thread_local std::vector<Real> scratch;
+  scratch.resize(width + kLanes<Real>);
+  return scratch.data();
+}
 
 }  // namespace
 
@@ -31,7 +65,7 @@ void add_norm(int dtype, int64_t rows, int64_t width, Address branch, Address re
     parallel_for(rows, width, threads, [=](int64_t row) __attribute__((flatten)) {
       const int64_t first = row * width;
       Real* sums = row_scratch<Real>(width);
-      Lanes<Real> totals{};
+      Lanes<Real> totals{}, squares{};
       for_each_vector<Real>(0, width, [&](int64_t start, int count) {
         const Lanes<Real> added = load(at<Stored>(branch) + first + start, count) *
                                       dropout_factors<Real>(dropout, first + start, count) +
@@ -39,12 +73,19 @@ void add_norm(int dtype, int64_t rows, int64_t width, Address branch, Address re
         store(sums + start, added);
         totals += added;
       });
-      at<Real>(inverse_deviations)[row] =
-          standardize_row(sums, width, totals, epsilon, [&](int64_t start, int count, Lanes<Real> standard) {
-            store(at<Stored>(normalized) + first + start, standard, count);
-            store(at<Stored>(outputs) + first + start,
-                  standard * load(at<Real>(gain) + start, count) + load(at<Real>(bias) + start, count), count);
-          });
+      const Real mean = sum(totals) / width;
+      for_each_vector<Real>(0, width, [&](int64_t start, int count) {
+        const Lanes<Real> centred = first_lanes(load(sums + start) - mean, count, Real(0));
+        squares += centred * centred;
+      });
+      const Real inverse = 1 / std::sqrt(sum(squares) / width + Real(epsilon));
+      at<Real>(inverse_deviations)[row] = inverse;
+      for_each_vector<Real>(0, width, [&](int64_t start, int count) {
+        const Lanes<Real> standard = (load(sums + start) - mean) * inverse;
+        store(at<Stored>(normalized) + first + start, standard, count);
+        store(at<Stored>(outputs) + first + start,
+              standard * load(at<Real>(gain) + start, count) + load(at<Real>(bias) + start, count), count);
+      });
     });
   });
 }

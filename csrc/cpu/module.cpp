@@ -24,12 +24,11 @@ PYBIND11_MODULE(PGMWN_MODULE, module) {
   module.def("panel_width", &panel_width);
   module.def("few_rows_product", &few_rows_product, WithoutGil());
   module.def("row_dots", &row_dots, WithoutGil());
-  pybind11::class_<Int8Rows>(module, "Int8Rows", pybind11::module_local())
-      .def(pybind11::init<Address, Address>());
-  pybind11::class_<Int8Product>(module, "Int8Product", pybind11::module_local())
-      .def(pybind11::init<Address, Address, Address, Address>());
-  module.def("quantize", &quantize, WithoutGil());
-  module.def("dequantize", &dequantize, WithoutGil());
-  module.def("gelu_quantize", &gelu_quantize, WithoutGil());
-  module.def("add_norm_quantize", &add_norm_quantize, WithoutGil());
+#ifdef PGMWN_HAS_INT8
+  pybind11::class_<Factor>(module, "Factor", pybind11::module_local())
+      .def(pybind11::init<int, Address, int64_t, int64_t, bool>());
+  module.def("int8_packed_size", &int8_packed_size);
+  module.def("int8_pack", &int8_pack, WithoutGil());
+  module.def("int8_product", &int8_product, WithoutGil());
+#endif
 }

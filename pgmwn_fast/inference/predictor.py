@@ -54,11 +54,11 @@ class Predictor:
 
     @staticmethod
     def load(folder: Path, device_name: str | None, amp: bool, fast: bool = False) -> "Predictor":
-        """Opens a model. With `fast`, it takes its shortcut, and the encoder runs in int8 or else as under `amp`."""
+        """Opens a model. With `fast`, it takes its shortcut, and the encoder runs as under `amp` with int8 products."""
         device = choose_device(device_name)
         model = TrainedModel.load(folder, device)
-        is_int8 = fast and model.classifier.encoder.use_int8()
-        if (amp or fast) and not is_int8:
+        model.classifier.encoder.int8 = fast
+        if amp or fast:
             model.classifier.precision = mixed_precision(device)
         return Predictor(model, model.card.shortcut if fast else None)
 

@@ -15,6 +15,8 @@ from pgmwn_fast.models.saved import Shortcut
 _ACCURACY_BUDGET = 0.003
 # Counts as lost before any row is seen, so that a few held-out rows cannot vouch for a shortcut.
 _UNSEEN_LOSS = 0.5
+# Of a changed answer. Where the two models disagree, the whole one is right more often than its own chances say.
+_LEAST_LOSS = 0.5
 _USUAL_SCALE = 6.0
 _MOST_ROWS = 20_000
 
@@ -56,5 +58,6 @@ def _margins_and_losses(predictor: Predictor, rows: Encoded, sample: Sample) -> 
         assert ngram_scores is not None
         margins[chunk], chosen = leaders(ngram_scores, sample.hidden[chunk])
         chances = predictor.softmax(logits).cpu().numpy()
-        losses[chunk] = chances.max(1) - chances[np.arange(len(chances)), chosen]
+        gaps = chances.max(1) - chances[np.arange(len(chances)), chosen]
+        losses[chunk] = np.where(gaps > 0, gaps.clip(min=_LEAST_LOSS), 0)
     return margins, losses

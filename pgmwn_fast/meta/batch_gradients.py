@@ -27,12 +27,18 @@ class BatchGradients:
         record: Callable[..., Recording],
         parameters: Sequence[Tensor],
         loss_scale: Tensor | float,
+        keep_graph: bool = False,
     ) -> None:
+        """With `keep_graph`, `passes` can still take its backward pass without another forward one."""
         self._passes, self._batch, self._loss_scale = passes, passes.batch, loss_scale
-        self._record = lambda index: record(partial(passes.forward, index), parameters, loss_scale)
+        self._record = lambda index: record(
+            partial(passes.forward, index), parameters, loss_scale, keep_graph
+        )
         self._kept: SampleGradients | None = None
         if len(self._batch.parts) == 1:
             losses, features, self._kept = self._record(0)
+            if keep_graph:
+                passes.keep(losses)
             self.losses, self.features = self._batch.joined([(losses.detach(), features)])
         else:
             with _as_if_recorded():

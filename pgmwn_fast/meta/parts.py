@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from pgmwn_fast.meta.exchange import Done, all_reducing, merge_across_ranks
 from pgmwn_fast.meta.tape import FirstOrderTape, Tape, recording
 from pgmwn_fast.meta.tape.stacked import stacked_backward, stacks_layers
+from pgmwn_fast.ops._encoder.destinations import gradients_into
 
 Tree = TypeVar("Tree")
 Forward = Callable[[Any], tuple[Tensor, Any]]
@@ -117,13 +118,18 @@ class ForwardBackward:
             del outputs  # and so its graph, before the next is made
         return self.batch.joined(results)
 
+    def keep(self, outputs: Tensor) -> None:
+        """Takes the outputs of `forward` on the only micro-batch, for `backward` to start from."""
+        self._kept = outputs
+
     def backward(self, coefficients: Tensor, out: Mapping[Tensor, Tensor]) -> set[Tensor]:
         """Writes the gradient of sum(coefficients * outputs) into `out[parameter]`, and returns those in use."""
         parts, used = self.batch.parts, set[Tensor]()
 
         def write(gradients: Mapping[Tensor, Tensor]) -> None:
             earlier, fresh = gradients.keys() & used, gradients.keys() - used
-            for chosen, operation in ((earlier, torch._foreach_add_), (fresh, torch._foreach_copy_)):
+            elsewhere = {p for p in fresh if gradients[p] is not out[p]}
+            for chosen, operation in ((earlier, torch._foreach_add_), (elsewhere, torch._foreach_copy_)):
                 if chosen:
                     operation(
                         [out[parameter] for parameter in chosen],
@@ -144,7 +150,8 @@ class ForwardBackward:
                     for parameter in out:
                         hooks.enter_context(parameter.register_hook(partial(write_and_send, parameter)))
                 seed = self.batch.share(coefficients, part).to(outputs.dtype).expand_as(outputs)
-                written, gradients = stacked_backward(outputs, seed, tape, out)
+                with gradients_into(out if index == 0 else {}):
+                    written, gradients = stacked_backward(outputs, seed, tape, out)
                 used.update(written)
                 if not is_sent:
                     write(gradients)

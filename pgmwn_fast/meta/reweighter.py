@@ -1,6 +1,6 @@
 """The meta step: Eq. 19-21 of PGMWN, which are also those of Meta-Weight-Net."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -54,6 +54,8 @@ class Reweighter:
         features_fn: turns what `loss_fn` gave for the whole batch into the weight net's input, once a step. State
             that spans the parts of a `SplitBatch` changes here, and not in `loss_fn`.
         repeated_loss_fn: for further passes over a micro-batch, if `loss_fn` must not see one twice.
+        meta_parameters: makes the meta step approximate and much cheaper, as in FaMUS (Xu et al. 2021). The
+            meta-gradient comes from these parameters alone, such as the last layers, and with no virtual step.
     """
 
     def __init__(
@@ -71,6 +73,7 @@ class Reweighter:
         tape: bool = True,
         features_fn: Callable[[Any], Any] = lambda features: features,
         repeated_loss_fn: LossFunction | None = None,
+        meta_parameters: Iterable[Tensor] | None = None,
     ) -> None:
         if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
             raise ValueError(
@@ -80,6 +83,7 @@ class Reweighter:
         self._loss_fn, self._meta_loss_fn = loss_fn, meta_loss_fn or loss_fn
         self._features_fn, self._repeated_loss_fn = features_fn, repeated_loss_fn
         self._parameters = list(model.parameters())
+        self._meta_parameters = None if meta_parameters is None else set(meta_parameters)
         # Existing gradients are written in place, since they may be views of a flat buffer.
         self._gradients: dict[Tensor, Tensor] = {p: p.grad for p in self._parameters if p.grad is not None}
         is_double = any(parameter.dtype == torch.float64 for parameter in self._parameters)
@@ -107,7 +111,12 @@ class Reweighter:
         """
         if torch.is_autocast_enabled(self._device.type):
             raise ValueError("step() runs backward passes too: move the autocast block into loss_fn")
-        result = self._plain_step(batch) if meta_batch is None else self._meta_step(batch, meta_batch)
+        if meta_batch is None:
+            result = self._plain_step(batch)
+        elif self._meta_parameters is None:
+            result = self._meta_step(batch, meta_batch)
+        else:
+            result = self._approximate_meta_step(batch, meta_batch, self._meta_parameters)
         if perturbation is not None:
             self._perturbed_pass(batch, result.coefficients, perturbation)
         self.scaler.step(self.optimizer)
@@ -155,7 +164,7 @@ class Reweighter:
     def _meta_step(self, batch: Any, meta_batch: Any) -> StepResult:
         groups = self._trained_groups()
         parameters = [parameter for group, _ in groups for parameter in group]
-        scale = self.scaler.scale(self._one) if self.scaler.is_enabled() else 1.0
+        scale = self._loss_scale()
         gradients = BatchGradients(self._passes(batch), self._record, parameters, scale)
         losses, features = gradients.losses, self._features_fn(gradients.features)
         weighting = self._weigh(features, losses)
@@ -168,22 +177,53 @@ class Reweighter:
                 torch._foreach_mul_([virtual[parameter] for parameter in group], rate / -scale)
             torch._foreach_add_(list(virtual.values()), parameters)
 
-        # Eq. 20: dL_meta/dc[i, k] = -(rate / N) * <g_meta(virtual weights), g[i, k]>.
-        with _replaced(virtual, list(self.model.buffers())):
-            meta_loss, direction = self._direction(
-                SplitBatch.of(meta_batch), gradients, parameters, self._one * scale
-            )
-        rate = _fold_rates(direction, groups)
-        self._update_weight_net(
-            weighting, gradients.dots(direction) * (rate / (-scale * scale * len(losses)))
-        )
-        del direction
+        meta_loss = self._learn_weights(weighting, gradients, meta_batch, groups, virtual)
 
         # Eq. 21, from the same tape.
         with torch.no_grad():
             weighting = self._weigh(features, losses)
         self._publish_gradients(gradients.weighted_grad(weighting.coefficients / len(losses), virtual))
         return StepResult(losses, weighting.weights, features, meta_loss, weighting.coefficients)
+
+    def _approximate_meta_step(self, batch: Any, meta_batch: Any, chosen: set[Tensor]) -> StepResult:
+        all_groups, passes = self._trained_groups(), self._passes(batch)
+        groups = [([p for p in group if p in chosen], rate) for group, rate in all_groups]
+        parameters = [parameter for group, _ in groups for parameter in group]
+        if not parameters:
+            raise ValueError("the optimizer trains none of meta_parameters")
+        gradients = BatchGradients(passes, self._record, parameters, self._loss_scale(), keep_graph=True)
+        losses, features = gradients.losses, self._features_fn(gradients.features)
+        meta_loss = self._learn_weights(self._weigh(features, losses), gradients, meta_batch, groups, {})
+        del gradients
+        with torch.no_grad():
+            weighting = self._weigh(features, losses)
+        self._backward(passes, weighting.coefficients, [p for group, _ in all_groups for p in group])
+        return StepResult(losses, weighting.weights, features, meta_loss, weighting.coefficients)
+
+    def _loss_scale(self) -> Tensor | float:
+        return self.scaler.scale(self._one) if self.scaler.is_enabled() else 1.0
+
+    def _learn_weights(
+        self,
+        weighting: Weighting,
+        gradients: BatchGradients,
+        meta_batch: Any,
+        groups: Sequence[tuple[list[Tensor], Any]],
+        virtual: Mapping[Tensor, Tensor],
+    ) -> Tensor | None:
+        """Updates the weight net, and returns the meta loss at the `virtual` weights.
+
+        Eq. 20: dL_meta/dc[i, k] = -(rate / N) * <g_meta(virtual weights), g[i, k]>.
+        """
+        parameters, scale = [parameter for group, _ in groups for parameter in group], self._loss_scale()
+        with _replaced(virtual, list(self.model.buffers())):
+            meta_loss, direction = self._direction(
+                SplitBatch.of(meta_batch), gradients, parameters, self._one * scale
+            )
+        rate = _fold_rates(direction, groups)
+        dots = gradients.dots(direction)
+        self._update_weight_net(weighting, dots * (rate / (-scale * scale * len(dots))))
+        return meta_loss
 
     def _direction(
         self, batch: SplitBatch, gradients: BatchGradients, parameters: Sequence[Tensor], seed: Tensor

@@ -120,6 +120,7 @@ class CategorizeJob(Job):
         net_parameters = list(weight_net.parameters())
         if net_parameters:
             optimizers.append(flat_optimizer("adam", [(net_parameters, recipe.weight_net_rate)]))
+        is_exact = recipe.exact_meta or recipe.meta_every == 1 or trusted is not None
         self.reweighter = Reweighter(
             model,
             optimizers[0],
@@ -132,6 +133,7 @@ class CategorizeJob(Job):
             features_fn=self.objective.remember,
             repeated_loss_fn=self.objective.repeated_losses,
             scaler=torch.amp.GradScaler(device.type, enabled=model.precision == torch.float16),
+            meta_parameters=None if is_exact else model.last_parameters(),
         )
         modules = [model, weight_net, self.objective, self.reweighter.mean_square]
         if recipe.ema or recipe.swa:

@@ -28,6 +28,11 @@ class Recipe:
     """From its second visit, what a row's given label loses in weight goes to the model's own label."""
     meta_every: int = 8
     """Steps per meta step; 0 for none. In between, the priors alone train the weight net."""
+    exact_meta: bool = False
+    """Otherwise the meta-gradient comes from the last layer and the head alone, with no virtual step.
+
+    Meta steps are also exact if every step is one, or if they have trusted rows.
+    """
     meta_strength: float | None = 1.0
     """Per step, so it is multiplied by `meta_every`. See `Reweighter`."""
     data_parameters: bool = False
@@ -88,6 +93,7 @@ RECIPES = {
         use_history=False,
         soft_labels=False,
         meta_every=1,
+        exact_meta=True,
         meta_strength=None,
         simcse_epochs=1,
         optimizer="sgd",
@@ -137,7 +143,13 @@ _RELEVANCE_RECIPES = {
 }
 TASKS = ("categorize", "relevance")
 
-_BASELINE = {"soft_labels": False, "ngram_weight": 0.0, "simcse_epochs": 0, "priors": False}
+_BASELINE = {
+    "soft_labels": False,
+    "ngram_weight": 0.0,
+    "simcse_epochs": 0,
+    "priors": False,
+    "exact_meta": True,
+}
 _PLAIN = _BASELINE | {
     "head": "mlp",
     "live_categories": False,
@@ -165,6 +177,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "with-simcse": {"simcse_epochs": 1},
     "no-priors": {"priors": False},
     "no-meta-gradient": {"meta_every": 0},
+    "exact-meta": {"exact_meta": True},
     "no-soft-labels": {"soft_labels": False},
     "no-ngrams": {"ngram_weight": 0.0},
     "awp": {"awp": AWP_GAMMA},

@@ -31,6 +31,11 @@ class Classifier(nn.Module):
     def device(self) -> torch.device:
         return self.head.names.device
 
+    def last_parameters(self) -> list[Tensor]:
+        """Lists the parameters of the encoder's last layer and of the head, whose gradients need little of a pass."""
+        of_head = [parameter for parameter in self.head.parameters() if parameter is not self.head.mark_table]
+        return [*self.encoder.last_layer_parameters(), *of_head]
+
     def packer(self, *texts: Tokens) -> Packer:
         return Packer.fitting(texts, self.encoder.layout(self.precision))
 

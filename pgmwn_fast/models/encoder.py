@@ -26,6 +26,8 @@ class Encoder(nn.Module, ABC):
         self.max_tokens: int = getattr(config, "max_position_embeddings", 514) - 2
         self.pooling = pooling
         self.dropout = 0.0
+        self.int8 = False
+        """Whether the layers' products are to run in int8, if this encoder and the processor have a kernel for it."""
 
     def forward(self, batch: TokenBatch, mark_table: Tensor | None = None) -> Tensor:
         """Returns [N, D], in float32 or better. `mark_table` [MARKS, D] is added to the word embeddings of pairs."""
@@ -55,9 +57,9 @@ class Encoder(nn.Module, ABC):
         """Returns the layout that it runs fastest on."""
         return "padded"
 
-    def use_int8(self) -> bool:
-        """Switches to int8 products until it next trains, if they are faster here. Returns whether it did."""
-        return False
+    def last_layer_parameters(self) -> list[Tensor]:
+        """Returns none if the encoder's layers are not known."""
+        return []
 
     def accept_all_tokens(self) -> None:
         """Takes back the promise of `train_only_tokens`."""

@@ -13,9 +13,7 @@ from transformers.activations import GELUActivation
 from pgmwn_fast.data.packing import Layout, TokenBatch
 from pgmwn_fast.meta.tape.rows import PackedRows
 from pgmwn_fast.models.encoder import Encoder, Pooling
-from pgmwn_fast.models.int8_layers import Int8Layer, run_int8_layers
 from pgmwn_fast.models.packed_pass import PackedPass, forget_prepared
-from pgmwn_fast.ops._encoder.int8 import Int8Linear, has_int8
 from pgmwn_fast.ops._encoder.layers import gelu
 from pgmwn_fast.ops.dispatch import LAYERS, has_layer_kernels, has_triton
 from pgmwn_fast.ops.verify import verify_layers_once
@@ -87,11 +85,6 @@ class _Layer(nn.Module):
         ]
         return [self.qkv_weight, self.qkv_bias, *others]
 
-    def in_int8(self) -> Int8Layer:
-        parameters = self.linear_parameters()
-        linears = map(Int8Linear.of, parameters[0::2], parameters[1::2])
-        return Int8Layer(self._heads, self.mix_norm, self.out_norm, *linears)
-
     def forward(self, states: Tensor, run: PackedPass) -> Tensor:
         qkv, residual = run.linear(states, self.qkv_weight, self.qkv_bias)
         mixed, _ = run.linear(run.attention(qkv, self._heads), self.mix.weight, self.mix.bias)
@@ -121,7 +114,6 @@ class PackedEncoder(Encoder):
         layers = attrgetter(family.layers)(model)
         self.layers = nn.ModuleList(_Layer(layer, family, config.num_attention_heads) for layer in layers)
         self.register_buffer("token_ids", None)
-        self._int8_layers: list[Int8Layer] | None = None
 
     def layout(self, precision: torch.dtype | None) -> Layout:
         like_states = self.positions.new_empty(0, dtype=precision)
@@ -129,14 +121,8 @@ class PackedEncoder(Encoder):
             verify_layers_once(like_states.device, like_states.dtype)
         return "varlen" if has_layer_kernels(like_states) else "binned"
 
-    def use_int8(self) -> bool:
-        layers = self._typed_layers()
-        if not has_int8(self.positions) or any(
-            type(layer.activation) is not GELUActivation for layer in layers
-        ):
-            return False
-        self._int8_layers = [layer.in_int8() for layer in layers]
-        return True
+    def last_layer_parameters(self) -> list[Tensor]:
+        return list(self.layers[-1].parameters())
 
     def word_table(self) -> Tensor:
         return self.words
@@ -168,13 +154,12 @@ class PackedEncoder(Encoder):
         if torch.is_autocast_enabled(device_type):
             dtype = torch.get_autocast_dtype(device_type)
         with torch.autocast(device_type, enabled=False):
-            run = PackedPass(batch, rows, dtype, self.dropout if self.training else 0.0, self.training)
+            dropout = self.dropout if self.training else 0.0
+            run = PackedPass(batch, rows, dtype, dropout, self.training, self.int8)
             run.cast_ahead(
                 parameter for layer in self._typed_layers() for parameter in layer.linear_parameters()
             )
             states = run.embed(list(lookups), list(lookups.values()), self.norm)
-            if self._int8_layers is not None:
-                return run_int8_layers(self._int8_layers, states, run.attention)
             for layer in self.layers:
                 states = layer(states, run)
         return states
@@ -185,7 +170,6 @@ class PackedEncoder(Encoder):
     def train(self, mode: bool = True) -> Self:
         if mode:
             forget_prepared(self)
-            self._int8_layers = None
         return super().train(mode)
 
     @torch.no_grad()

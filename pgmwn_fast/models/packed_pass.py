@@ -1,6 +1,7 @@
 """Runs the layers of one pass of the packed encoder, each of which records itself on the tape."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from pgmwn_fast.ops._encoder import layers
 from pgmwn_fast.ops._encoder.attention import PackedAttention
 from pgmwn_fast.ops._encoder.dropout import draw_noise, dropped
 from pgmwn_fast.ops._encoder.embeddings import embedding_sum
+from pgmwn_fast.ops._encoder.int8 import has_int8, int8_factor, int8_product
 from pgmwn_fast.ops._encoder.low_precision import low_precision
 from pgmwn_fast.ops._encoder.products import few_rows_product, has_few_rows, in_panels, prepared, product
 from pgmwn_fast.ops.dispatch import LAYERS, has_layer_kernels, has_triton
@@ -28,26 +30,34 @@ def forget_prepared(module: nn.Module) -> None:
         _prepared_weights.pop(parameter, None)
 
 
-def _prepared_once(weight: Tensor, dtype: torch.dtype, for_few_rows: bool) -> Tensor:
-    key, entry = (weight._version, weight.data_ptr(), dtype), _prepared_weights.get(weight)
-    if entry is None or entry[0] != key:
-        entry = _prepared_weights[weight] = key, {}
-    layouts = entry[1]
-    if for_few_rows not in layouts:
-        layouts[for_few_rows] = in_panels(weight) if for_few_rows else prepared(weight, dtype)
-    return layouts[for_few_rows]
+def _prepared_once(weight: Tensor, prepare: Callable[..., Any], *arguments: object) -> Any:
+    """Returns `prepare(weight, *arguments)`, which is kept until the weight changes."""
+    version, entry = (weight._version, weight.data_ptr()), _prepared_weights.get(weight)
+    if entry is None or entry[0] != version:
+        entry = _prepared_weights[weight] = version, {}
+    layouts, key = entry[1], (prepare, *arguments)
+    if key not in layouts:
+        layouts[key] = prepare(weight, *arguments)
+    return layouts[key]
 
 
 class PackedPass:
     def __init__(
-        self, batch: TokenBatch, rows: PackedRows, dtype: torch.dtype, dropout: float, training: bool
+        self,
+        batch: TokenBatch,
+        rows: PackedRows,
+        dtype: torch.dtype,
+        dropout: float,
+        training: bool,
+        int8: bool,
     ) -> None:
-        """`dtype` is that of the activations."""
+        """`dtype` is that of the activations. `int8` asks for int8 products, where there is a kernel for them."""
         self._rows, self._dtype, self._dropout = rows, dtype, dropout
         like_states = batch.grid.new_empty(len(rows.owner), 0, dtype=dtype)
         # sdpa_kernel(MATH), torch's way to ask for a pass with a second derivative, switches our kernels off too.
         self.fused = has_layer_kernels(like_states) and torch.backends.cuda.flash_sdp_enabled()
         self._has_triton = self.fused and has_triton(LAYERS, like_states)
+        self._is_int8 = int8 and self.fused and has_int8(like_states)
         self._is_inference = not training and not torch.is_grad_enabled()
         self._has_few_rows = self._is_inference and self.fused and has_few_rows(like_states)
         self._copies: dict[Tensor, Tensor] = {}
@@ -75,13 +85,19 @@ class PackedPass:
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the outputs, and the inputs for a residual connection around this layer to use."""
         if self._is_inference:
-            multiply = few_rows_product if self._has_few_rows else product
-            bias = _prepared_once(bias, inputs.dtype, False) if self._has_triton else bias
-            return multiply(inputs, _prepared_once(weight, inputs.dtype, self._has_few_rows), bias), inputs
+            return self._inference_product(inputs, weight, bias), inputs
         copies = (self._copies[weight], self._copies[bias]) if self._copies else None
-        outputs, residual = layers.linear(inputs, weight, bias, self.fused, copies)
-        rules = tape.linear_rules(inputs, weight, bias)
+        outputs, residual = layers.linear(inputs, weight, bias, self.fused, copies, self._is_int8)
+        rules = tape.linear_rules(inputs, weight, bias, self._is_int8)
         return tape.record(outputs, tape.nodes_of(inputs), rules, self._rows), residual
+
+    def _inference_product(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if self._is_int8:
+            return int8_product(inputs, _prepared_once(weight, int8_factor), bias)
+        if self._has_few_rows:
+            return few_rows_product(inputs, _prepared_once(weight, in_panels), bias)
+        bias = _prepared_once(bias, prepared, inputs.dtype) if self._has_triton else bias
+        return product(inputs, _prepared_once(weight, prepared, inputs.dtype), bias)
 
     def add_norm(
         self, branch: Tensor, residual: Tensor | None, norm: nn.LayerNorm, drops: bool = True

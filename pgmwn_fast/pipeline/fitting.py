@@ -54,6 +54,7 @@ def _run_stages(stages: Stages, start: WarmStart) -> Trained:
     model, splits, token_ids = stages.model, stages.splits, stages.splits.token_ids()
     classifier = model.classifier
     classifier.encoder.train_only_tokens(token_ids)
+    classifier.encoder.int8 = stages.config.amp and stages.config.int8
     job, progress = stages.run(start)
     audit, past = audit_labels(model, job, examples_of(splits.data), splits.training_rows)
     weight_net, main_epochs = job.reweighter.weight_net, len(progress["epochs"])
@@ -74,6 +75,7 @@ def _run_stages(stages: Stages, start: WarmStart) -> Trained:
         steps = stages.learn_held_out(is_new, weight_net, past, main_epochs)
         classifier.encoder.accept_all_tokens()
         change = WeightChange.since(before, classifier, changed_ids)
+    classifier.encoder.int8 = False  # the model is scored as it will be used
     model.record = start.record_after(splits, model.card.categories, past, change)
     progress = progress | {"held_out_steps": steps}
     return Trained(stages.config, splits, model, audit, past, stages.ranks.count, progress)

@@ -143,6 +143,7 @@ class RunFolder:
             before, now = dict(json.loads(path.read_bytes())), self.identity
         except (ValueError, TypeError) as error:
             raise UserError(f"{path} is damaged ({error}): start again with --overwrite") from error
+        before = {name: False for name in now if now[name] is False} | before  # a switch of a later release
         return [
             f"{name} changed"
             if name.startswith(ROWS_OF)

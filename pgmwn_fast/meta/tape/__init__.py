@@ -89,8 +89,8 @@ def affine_rules(
     return [ElementRule(operand, shape, factor) for operand, factor in pairs if operand is not None]
 
 
-def linear_rules(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> list[Rule]:
-    return [LinearRule(weight, inputs), *affine_rules(None, bias, () if bias is None else bias.shape)]
+def linear_rules(inputs: Tensor, weight: Tensor, bias: Tensor | None, int8: bool = False) -> list[Rule]:
+    return [LinearRule(weight, inputs, int8), *affine_rules(None, bias, () if bias is None else bias.shape)]
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None, rows: Rows | None) -> Tensor:

@@ -26,11 +26,17 @@ _REMEMBERED_GRAPHS = 256
 _TOLERANCE = {torch.float64: 1e-8, torch.float32: 5e-3, torch.float16: 5e-2, torch.bfloat16: 5e-2}
 
 
-def record_own_tape(forward: Forward, parameters: Sequence[Tensor], loss_scale: Tensor | float) -> Recording:
+def record_own_tape(
+    forward: Forward, parameters: Sequence[Tensor], loss_scale: Tensor | float, keep_graph: bool = False
+) -> Recording:
     tape: Tape = []
     with recording(tape):
         losses, features = forward()
-    return losses, features, SampleGradients(losses, find_routes(losses, tape, parameters), loss_scale)
+    return (
+        losses,
+        features,
+        SampleGradients(losses, find_routes(losses, tape, parameters), loss_scale, keep_graph),
+    )
 
 
 @dataclass
@@ -54,7 +60,11 @@ class StockRecorder:
         self._needed_plain_attention = False
 
     def __call__(
-        self, forward: Forward, parameters: Sequence[Tensor], loss_scale: Tensor | float
+        self,
+        forward: Forward,
+        parameters: Sequence[Tensor],
+        loss_scale: Tensor | float,
+        keep_graph: bool = False,
     ) -> Recording:
         losses, features, tape = self._observe(forward)
         candidates = [candidate_layouts(call, len(losses)) for call in tape]
@@ -76,9 +86,9 @@ class StockRecorder:
         self._needed_plain_attention |= _differentiates_attention_twice(routes)
         self._fuse_attention = not self._needed_plain_attention
         if was_fused and not self._fuse_attention:
-            return self(forward, parameters, loss_scale)
+            return self(forward, parameters, loss_scale, keep_graph)
 
-        gradients = SampleGradients(losses, routes, loss_scale, keep_graph=probe is not None)
+        gradients = SampleGradients(losses, routes, loss_scale, keep_graph or probe is not None)
         if probe is not None and not self._matches_autograd(losses, gradients, probe, loss_scale):
             if not self._use_tape:
                 raise RuntimeError(
@@ -87,7 +97,7 @@ class StockRecorder:
                 )
             warnings.warn("the tape differs from autograd: taking the slower general path", stacklevel=2)
             self._use_tape = False
-            return self(forward, parameters, loss_scale)
+            return self(forward, parameters, loss_scale, keep_graph)
         if probe is None or probe.is_conclusive:
             finding.uses += 1
             if len(self._findings) >= _REMEMBERED_GRAPHS and key not in self._findings:

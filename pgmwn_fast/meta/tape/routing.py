@@ -65,6 +65,13 @@ def find_routes(losses: Tensor, tape: Tape, parameters: Sequence[Tensor]) -> Rou
     if any(node.name() == "CheckpointFunctionBackward" for node in reached):
         raise ValueError("reentrant checkpointing hides parameters from autograd: pass use_reentrant=False")
     calls = [usable[node] for node in reached if node in usable]
+    # The backward pass stops at the first layer that has one of `parameters`.
+    wanted = set(parameters)
+    calls = [
+        call
+        for call in calls
+        if any(rule.operand in wanted or not rule.operand.is_leaf for rule in call.rules)
+    ]
     general = {leaf_of(node) for node in reached}
     behind_derived = {leaf_of(node) for node in derived_nodes} - general
     return Routes(

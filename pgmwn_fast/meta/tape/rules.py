@@ -85,11 +85,13 @@ def _scaled(tensor: Tensor, scale: Tensor | None) -> Tensor:
 
 @dataclass(eq=False)
 class LinearRule(ProductRule):
+    int8: bool = False
+
     def add_gradient(self, gradient: Tensor, scale: Tensor | None, out: Tensor) -> None:
-        write_product(*self._factors(gradient, scale), out, add=True)
+        write_product(*self._factors(gradient, scale), out, add=True, int8=self.int8)
 
     def set_gradient(self, gradient: Tensor, scale: Tensor | None, out: Tensor) -> None:
-        write_product(*self._factors(gradient, scale), out, add=False)
+        write_product(*self._factors(gradient, scale), out, add=False, int8=self.int8)
 
     def _factors(self, gradient: Tensor, scale: Tensor | None) -> tuple[Tensor, Tensor]:
         inputs = self.inputs.to(gradient.dtype)
@@ -100,7 +102,7 @@ class LinearRule(ProductRule):
         return gradient.flatten(0, -2).T, inputs.flatten(0, -2).T
 
     def tangent(self, direction: Tensor, dtype: torch.dtype) -> Tensor:
-        return product(self.inputs.to(dtype), direction)
+        return product(self.inputs.to(dtype), direction, int8=self.int8)
 
     def factored_tangent(self, direction: Factored, dtype: torch.dtype) -> Tensor:
         return product(product(self.inputs.to(dtype), direction.inputs), direction.gradients.T)

@@ -1,111 +1,80 @@
-"""Linear layers in int8, for prediction on a CPU. The kernel before a product also quantises that product's input.
+"""Multiplies matrices in int8 on a CPU, at twice the rate of bfloat16. No function here is differentiable.
 
-Each token and each output channel has a scale of its own, and the sums are exact. So a token's result does not
-depend on the other tokens of its batch. All tensors are contiguous, and float32 unless they are integers.
+Each row of each factor has a scale of its own, and the sums are exact. So in a linear layer, a token's result does not
+depend on the other tokens of its batch.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from pgmwn_fast.ops import extension
 from pgmwn_fast.ops.dispatch import has_cpp_layers
-from pgmwn_fast.ops.extension import address
+from pgmwn_fast.ops.extension import DTYPE_CODES, address
 
+MAX_DEPTH = 2**31 // 127**2
+"""A longer sum could overflow."""
 _SMALLEST_RANGE = 1e-30  # as in csrc/cpu/int8.cpp
 
 
 def has_int8(like: Tensor) -> bool:
-    """Tells whether int8 is fast for tensors like this one. Without VNNI, torch multiplies it in a slow loop."""
-    has_vnni = torch.cpu.get_capabilities().get("avx512_vnni") and torch.backends.mkldnn.is_available()
-    is_allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can forbid it
-    return bool(has_vnni) and is_allowed and like.dtype == torch.float32 and has_cpp_layers(like)
+    """Tells whether the kernel can take tensors like this one, and is the fastest way. AMX multiplies bfloat16 faster."""
+    capabilities = torch.cpu.get_capabilities()
+    is_fastest = bool(capabilities.get("avx512_vnni")) and not capabilities.get("amx_bf16")
+    is_built = hasattr(extension.cpu, "int8_product")
+    return is_fastest and is_built and like.dtype != torch.float64 and has_cpp_layers(like)
 
 
-class Int8Rows(NamedTuple):
-    """Stands for `values * scales[:, None]`."""
+class Int8Factor(NamedTuple):
+    """A right factor [N, K], rounded and laid out for the kernel."""
 
-    values: Tensor
-    scales: Tensor
-
-    @classmethod
-    def empty(cls, rows: int, width: int) -> Self:
-        values = torch.empty(rows, width, dtype=torch.int8, device="cpu")
-        return cls(values, values.new_empty(rows, dtype=torch.float32))
-
-    def for_kernel(self) -> Any:
-        return extension.cpu.Int8Rows(*map(address, self))
+    words: Tensor
+    shape: torch.Size
 
 
-class Int8Product(NamedTuple):
-    """Stands for `sums * row_scales[:, None] * column_scales + bias`, with int32 sums."""
-
-    sums: Tensor
-    row_scales: Tensor
-    column_scales: Tensor
-    bias: Tensor
-
-    def for_kernel(self) -> Any:
-        return extension.cpu.Int8Product(*map(address, self))
+def _for_kernel(matrix: Tensor) -> tuple[Any, Tensor]:
+    """Returns the kernel's description of a matrix, and the tensor that must outlive it."""
+    is_transposed = not matrix.is_contiguous() and matrix.stride() == (1, len(matrix))
+    matrix = matrix if is_transposed else matrix.contiguous()
+    return extension.cpu.Factor(
+        DTYPE_CODES[matrix.dtype], address(matrix), *matrix.shape, is_transposed
+    ), matrix
 
 
-class Int8Linear(NamedTuple):
-    weight: Int8Rows
-    bias: Tensor
-
-    @classmethod
-    def of(cls, weight: Tensor, bias: Tensor) -> Self:
-        return cls(quantize(weight.detach().contiguous()), bias.detach())
-
-    def __call__(self, inputs: Int8Rows) -> Int8Product:
-        sums = torch._int_mm(inputs.values, self.weight.values.T)
-        return Int8Product(sums, inputs.scales, self.weight.scales, self.bias)
+def int8_factor(right: Tensor) -> Int8Factor:
+    words = right.new_empty(extension.cpu.int8_packed_size(*right.shape), dtype=torch.int32)
+    factor, right = _for_kernel(right)
+    extension.cpu.int8_pack(factor, address(words), torch.get_num_threads())
+    return Int8Factor(words, right.shape)
 
 
-def quantize(inputs: Tensor, fused: bool = True) -> Int8Rows:
-    """Rounds each row to whole numbers, scaled so that its largest magnitude is 127."""
-    if not fused:
-        scales = inputs.abs().amax(1).clamp_min(_SMALLEST_RANGE) / 127
-        return Int8Rows((inputs / scales[:, None]).round().to(torch.int8), scales)
-    result = Int8Rows.empty(*inputs.shape)
-    extension.cpu.quantize(*inputs.shape, address(inputs), result.for_kernel(), torch.get_num_threads())
-    return result
-
-
-def dequantize(product: Int8Product, fused: bool = True) -> Tensor:
-    if not fused:
-        return product.sums * (product.row_scales[:, None] * product.column_scales) + product.bias
-    outputs = torch.empty_like(product.sums, dtype=torch.float32)
-    extension.cpu.dequantize(*outputs.shape, product.for_kernel(), address(outputs), torch.get_num_threads())
-    return outputs
-
-
-def gelu_quantize(product: Int8Product, fused: bool = True) -> Int8Rows:
-    if not fused:
-        return quantize(F.gelu(dequantize(product, fused)), fused)
-    shape = product.sums.shape
-    result = Int8Rows.empty(*shape)
-    extension.cpu.gelu_quantize(*shape, product.for_kernel(), result.for_kernel(), torch.get_num_threads())
-    return result
-
-
-def add_norm_quantize(
-    product: Int8Product, residual: Tensor, norm: nn.LayerNorm, fused: bool = True
-) -> tuple[Tensor, Int8Rows]:
-    """Returns `norm(residual + product)`, and the same quantised."""
-    if not fused:
-        outputs = norm(residual + dequantize(product, fused))
-        return outputs, quantize(outputs, fused)
-    outputs, result = torch.empty_like(residual), Int8Rows.empty(*residual.shape)
-    extension.cpu.add_norm_quantize(
-        *residual.shape,
-        product.for_kernel(),
-        *map(address, (residual, norm.weight, norm.bias)),
-        norm.eps,
-        address(outputs),
-        result.for_kernel(),
-        torch.get_num_threads(),
+def int8_product(
+    left: Tensor, right: Tensor | Int8Factor, bias: Tensor | None = None, out: Tensor | None = None
+) -> Tensor:
+    """Returns left [M, K] @ right [N, K].T + bias, in `out` or else in the dtype of `left`."""
+    right = right if isinstance(right, Int8Factor) else int8_factor(right)
+    (rows, depth), columns = left.shape, right.shape[0]
+    out = left.new_empty(rows, columns) if out is None else out
+    fits = depth == right.shape[1] <= MAX_DEPTH and out.shape == (rows, columns) and out.is_contiguous()
+    if not fits or not (bias is None or (bias.dtype, bias.shape) == (torch.float32, (columns,))):
+        raise TypeError(
+            f"no int8 kernel takes {list(left.shape)} and {list(right.shape)} to {list(out.shape)}"
+        )
+    factor, left = _for_kernel(left)
+    bias = None if bias is None else bias.contiguous()
+    results = DTYPE_CODES[out.dtype], address(out)
+    extension.cpu.int8_product(
+        factor, address(right.words), columns, address(bias), *results, torch.get_num_threads()
     )
-    return outputs, result
+    return out
+
+
+def int8_reference(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Computes `int8_product` in plain torch."""
+
+    def rounded(matrix: Tensor) -> Tensor:
+        scales = matrix.float().abs().amax(1, keepdim=True).clamp_min(_SMALLEST_RANGE) / 127
+        return (matrix.double() * (1 / scales)).round() * scales
+
+    return (rounded(left) @ rounded(right).T + (0 if bias is None else bias)).to(left.dtype)

@@ -12,25 +12,32 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pgmwn_fast.ops._encoder import launchers
+from pgmwn_fast.ops._encoder.destinations import take_destination
 from pgmwn_fast.ops._encoder.dropout import Noise, dropped, for_kernel
-from pgmwn_fast.ops._encoder.products import product
+from pgmwn_fast.ops._encoder.products import product, write_product
 from pgmwn_fast.ops._encoder.sums import sample_sums, sum_dtype
 
 
 def linear(
-    inputs: Tensor, weight: Tensor, bias: Tensor, fused: bool, copies: Sequence[Tensor] | None = None
+    inputs: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    fused: bool,
+    copies: Sequence[Tensor] | None = None,
+    int8: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Returns the layer's outputs, and the inputs for a residual connection around it to use.
 
     `copies` are the weight and the bias in the dtype of `inputs`. Given them, the backward product also adds itself to
-    the residual's gradient, in place, which saves a launch.
+    the residual's gradient, in place, which saves a launch. `int8` is for the products of both passes.
     """
     if not fused:
         return F.linear(inputs, weight.to(inputs.dtype), bias.to(inputs.dtype)), inputs
-    handle = _WeightGradients.apply(inputs.detach(), weight, bias)
+    handle = _WeightGradients.apply(inputs.detach(), weight, bias, int8)
     if copies is not None:
-        return _Linear.apply(inputs, handle, *copies)
-    return _Linear.apply(inputs, handle, weight.detach().to(inputs.dtype), bias.detach())[0], inputs
+        return _Linear.apply(inputs, handle, *copies, int8)
+    matrix = weight.detach() if int8 else weight.detach().to(inputs.dtype)
+    return _Linear.apply(inputs, handle, matrix, bias.detach(), int8)[0], inputs
 
 
 def gelu(inputs: Tensor, fused: bool) -> Tensor:
@@ -67,7 +74,7 @@ def add_norm(
     normalized = torch.empty_like(branch)  # filled by the kernel
     if not torch.is_grad_enabled():  # for one title, autograd's wrappers take longer than the kernel
         return _add_norm(branch, residual, noise, gain, bias, epsilon, normalized)[0], normalized.detach
-    handle = _WeightGradients.apply(normalized, gain, bias)
+    handle = _WeightGradients.apply(normalized, gain, bias, False)
     outputs = _AddNorm.apply(
         branch, residual, handle, noise, gain.detach(), bias.detach(), epsilon, normalized
     )
@@ -100,9 +107,9 @@ class _WeightGradients(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, int8: bool) -> Tensor:
         ctx.save_for_backward(inputs)
-        ctx.is_matrix = weight.dim() == 2
+        ctx.weight, ctx.int8 = weight, int8
         return inputs.new_empty_strided((len(inputs), len(bias)), (0, 0))  # only its shape counts
 
     @staticmethod
@@ -112,27 +119,33 @@ class _WeightGradients(torch.autograd.Function):
             return sample_sums(values, None, 1, fused=True)[0]
 
         (inputs,) = ctx.saved_tensors
-        of_weight = product(upstream.T, inputs.T) if ctx.is_matrix else column_sums(upstream * inputs)
-        return None, of_weight, column_sums(upstream)
+        if ctx.weight.dim() == 1:
+            return None, column_sums(upstream * inputs), column_sums(upstream), None
+        of_weight = take_destination(ctx.weight)
+        if of_weight is None:
+            of_weight = product(upstream.T, inputs.T, int8=ctx.int8)
+        else:
+            write_product(upstream.T, inputs.T, of_weight, add=False, int8=ctx.int8)
+        return None, of_weight, column_sums(upstream), None
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, inputs: Tensor, handle: Tensor, weight: Tensor, bias: Tensor
+        ctx: Any, inputs: Tensor, handle: Tensor, weight: Tensor, bias: Tensor, int8: bool
     ) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(weight)
         ctx.set_materialize_grads(False)
-        return product(inputs, weight, bias), inputs
+        ctx.int8 = int8
+        return product(inputs, weight, bias, int8), inputs
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor, of_residual: Tensor | None) -> tuple[Tensor | None, ...]:
         (weight,) = ctx.saved_tensors
-        of_inputs = (
-            product(upstream, weight.T) if of_residual is None else of_residual.addmm_(upstream, weight)
-        )
-        return of_inputs, upstream, None, None
+        if of_residual is None:
+            return product(upstream, weight.T, int8=ctx.int8), upstream, None, None, None
+        return of_residual.addmm_(upstream, weight), upstream, None, None, None
 
 
 class _Gelu(torch.autograd.Function):

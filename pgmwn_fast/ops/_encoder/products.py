@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pgmwn_fast.ops import extension
+from pgmwn_fast.ops._encoder.int8 import MAX_DEPTH, int8_product
 from pgmwn_fast.ops.dispatch import has_cpp_layers
 from pgmwn_fast.ops.extension import address
 
@@ -28,20 +29,27 @@ def _prefers_onednn(left: Tensor, right: Tensor) -> bool:
     return is_faster and left.numel() * len(right) > _WORTH_ONEDNN and _onednn_can_take(left)
 
 
-def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Returns left [..., K] @ right [N, K].T + bias, in the dtype of `left`. `right` may come from `prepared`."""
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None, int8: bool = False) -> Tensor:
+    """Returns left [..., K] @ right [N, K].T + bias, in the dtype of `left`. `right` may come from `prepared`.
+
+    `int8` rounds both factors to 8 bits. It is for matrices of which `has_int8` holds.
+    """
+    if int8 and left.shape[1] <= MAX_DEPTH:
+        return int8_product(left, right, bias)
     right = right if right.is_mkldnn else right.to(left.dtype)
     if right.is_mkldnn or _prefers_onednn(left, right):
         return torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")
     return F.linear(left, right, None if bias is None else bias.to(left.dtype))
 
 
-def write_product(left: Tensor, right: Tensor, out: Tensor, add: bool) -> None:
+def write_product(left: Tensor, right: Tensor, out: Tensor, add: bool, int8: bool = False) -> None:
     """Puts left @ right.T into `out`, or adds it."""
-    if out.dtype == left.dtype and not _prefers_onednn(left, right):
+    if int8 and not add and left.shape[1] <= MAX_DEPTH:
+        int8_product(left, right, out=out)
+    elif out.dtype == left.dtype and not (int8 or _prefers_onednn(left, right)):
         out.addmm_(left, right.T, beta=int(add))
     else:
-        (out.add_ if add else out.copy_)(product(left, right))
+        (out.add_ if add else out.copy_)(product(left, right, int8=int8))
 
 
 def write_batched_product(left: Tensor, right: Tensor, out: Tensor) -> None:
