@@ -6,7 +6,11 @@ from pathlib import Path
 import pytest
 
 from pgmwn_fast import predict, train
+from pgmwn_fast.models import loading
+from pgmwn_fast.models.encoder import GeneralEncoder
+from tests.pipeline.test_resume import interrupt
 from tests.runs import SAVED, read_csv, run
+from tests.tiny import save_tiny_encoder
 
 
 @pytest.mark.parametrize(("name", "options"), [("format_1", []), ("format_2", ["--min-precision", 0.7])])
@@ -43,3 +47,16 @@ def test_a_stopped_run_goes_on_as_it_would_have(name, kind, start, progress, tmp
         for path in (f"stopped{kind}/label_audit.csv", f"resumed{kind}_audit.csv")
     )
     assert found == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["mpnet", "modernbert"])
+def test_a_run_that_began_with_its_encoder_padded_goes_on_so(family, data, tmp_path, monkeypatch, capsys):
+    """Formats 1 and 2 ran these encoders on the general path, whose state has other names and another order."""
+    out, encoder = tmp_path / "model", save_tiny_encoder(tmp_path / "encoder", family)
+    options = "--data", data, "--encoder", encoder, "--max-steps", 8, "--device", "cpu", "--out", out
+    with monkeypatch.context() as patch:
+        patch.setattr(loading, "wrap_encoder", GeneralEncoder)
+        interrupt(monkeypatch, *options)
+    assert run(train, *options, "--resume") == 0
+    assert "at step 6 of 8" in capsys.readouterr().err
+    assert run(train, "--data", data, "--init-from", out, "--max-steps", 1, "--out", tmp_path / "next") == 0

@@ -17,8 +17,8 @@ from pgmwn_fast.models.loading import wrap_encoder
 from pgmwn_fast.training.job import StepOptions
 from pgmwn_fast.training.ranks import ALONE
 
-PACKED_FAMILIES = ["bert", "roberta", "xlm-roberta", "distilbert"]
-GENERAL_FAMILIES = ["mpnet", "deberta-v2", "albert", "modernbert", "t5", "gpt2"]
+PACKED_FAMILIES = ["bert", "roberta", "xlm-roberta", "distilbert", "mpnet", "modernbert"]
+GENERAL_FAMILIES = ["deberta-v2", "albert", "t5", "gpt2"]
 
 
 def demo_tokenizer():
@@ -49,6 +49,7 @@ def tiny_model(family="bert", width=32):
     sizes = {"hidden_size": width, "num_hidden_layers": 2, "num_attention_heads": 2}
     sizes |= {
         "distilbert": {"hidden_dim": 2 * width},
+        "modernbert": {"intermediate_size": 2 * width, "local_attention": 4},
         "t5": {"d_ff": 2 * width, "d_kv": 8, "num_decoder_layers": 1},
         "deberta-v2": {
             "intermediate_size": 2 * width,

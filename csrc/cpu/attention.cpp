@@ -68,7 +68,9 @@ class Head {
 
  public:
   // `all` is the width of all heads together. The noise of a key lies `noise_step` after the last key's.
-  Head(const Stored* qkv, int64_t length, int64_t width, int64_t all, Dropout dropout, int64_t noise_step)
+  // `bias`, if any, is indexed by query - key.
+  Head(const Stored* qkv, int64_t length, int64_t width, int64_t all, Dropout dropout, int64_t noise_step,
+       const Real* bias)
       : length_(length),
         width_(width),
         all_(all),
@@ -84,6 +86,11 @@ class Head {
     keys_ = read(qkv + all, 3 * all);
     values_ = read(qkv + 2 * all, 3 * all);
     weights_ = against_queries(keys_, queries_);
+    for (int64_t key = 0; bias && key < length; ++key) {
+      for_each_vector<Real>(0, length, [&](int64_t query, int count) {
+        store(weights_(key, query), load(weights_(key, query)) + load(bias + query - key, count) / scale_);
+      });
+    }
     softmax();
   }
 
@@ -187,12 +194,16 @@ class Head {
 }  // namespace
 
 void attention(int dtype, int64_t tokens, int64_t heads, int64_t head_width, Address qkv, Address positions,
-               Dropout dropout, int64_t noise_width, Address upstream, Address result, int threads) {
+               Dropout dropout, int64_t noise_width, Address distance_bias, int64_t reach, Address upstream,
+               Address result, int threads) {
   std::vector<int64_t> starts;
   for (int64_t token = 0; token <= tokens; ++token) {
     if (token == 0 || token == tokens || at<int64_t>(positions)[token] == 0) starts.push_back(token);
     if (dropout.noise && token < tokens && token - starts.back() >= noise_width) {
       throw std::invalid_argument("a title is longer than its dropout noise");
+    }
+    if (distance_bias && token < tokens && token - starts.back() >= reach) {
+      throw std::invalid_argument("a title is longer than its distance bias");
     }
   }
   const int64_t all = heads * head_width;
@@ -210,8 +221,10 @@ void attention(int dtype, int64_t tokens, int64_t heads, int64_t head_width, Add
         const int64_t first = starts[title], in_qkv = 3 * first * all + head * head_width;
         const int64_t in_output = first * all + head * head_width;
         const Address noise = dropout.noise ? dropout.noise + (first * heads + head) * noise_width : 0;
+        const auto* bias = at<RealOf<Stored>>(distance_bias);
         Head<Stored> attending(at<Stored>(qkv) + in_qkv, starts[title + 1] - first, head_width, all,
-                               {noise, dropout.threshold}, heads * noise_width);
+                               {noise, dropout.threshold}, heads * noise_width,
+                               bias ? bias + head * (2 * reach - 1) + reach - 1 : nullptr);
         if (upstream) {
           attending.backward(at<Stored>(upstream) + in_output, at<Stored>(result) + in_qkv);
         } else {

@@ -14,9 +14,11 @@ struct Dropout {
 
 // qkv is [T, 3, heads, head_width], and a title begins at each 0 of positions [T] int64. The noise is
 // [T keys, heads, noise_width query positions]. Without `upstream`, result is the output [T, heads,
-// head_width]. With that output's gradient as `upstream`, it is the gradient of qkv.
+// head_width]. With that output's gradient as `upstream`, it is the gradient of qkv. `distance_bias`
+// [heads, 2 * reach - 1] may be absent. Its column query - key + reach - 1 is added to the scores.
 void attention(int dtype, int64_t tokens, int64_t heads, int64_t head_width, Address qkv, Address positions,
-               Dropout dropout, int64_t noise_width, Address upstream, Address result, int threads);
+               Dropout dropout, int64_t noise_width, Address distance_bias, int64_t reach, Address upstream,
+               Address result, int threads);
 
 // `slopes`, the derivative, may be absent.
 void gelu(int dtype, int64_t size, Address inputs, Address outputs, Address slopes, int threads);

@@ -17,11 +17,9 @@ using Words = Lanes<int32_t>;
 constexpr int kVector = kLanes<float>;
 constexpr int kTileRows = 8, kTileVectors = 3;  // their sums take 24 of the 32 registers
 constexpr int kPanelRows = kTileVectors * kVector;
-constexpr int kShift = 128;
+constexpr int32_t kShift = 0x80808080;  // 128 in each byte
 constexpr __mmask16 kAllLanes = 0xffff;  // GCC 12 warns of the intrinsics that take no mask
 constexpr int64_t kCachedBytes = 400'000;  // of the left factor, which stays in the second-level cache
-// Adding this rounds to the nearest whole number, and leaves that number in the lowest bits.
-constexpr float kRounder = 3 << 22;
 
 int64_t divide_up(int64_t size, int64_t step) { return (size + step - 1) / step; }
 
@@ -51,6 +49,8 @@ inline Words magnitudes(Floats values) { return (Words)values & 0x7fffffff; }
 
 inline Floats scales_for(Words largest) { return larger((Floats)largest, splat(1e-30f)) / 127; }
 
+inline __m512i rounded(Floats values) { return _mm512_maskz_cvtps_epi32(kAllLanes, values); }
+
 template <class T>
 T* aligned_scratch(std::vector<T>& scratch, int64_t size) {
   scratch.resize(std::max<size_t>(scratch.size(), size + kVector));
@@ -66,15 +66,15 @@ inline float round_row(const Stored* row, int64_t depth, int32_t* words) {
   });
   const float scale = scales_for(splat(reduce(largest, larger)))[0], inverse = 1 / scale;
   for_each_vector<int8_t>(0, depth, [&](int64_t start, int count) {
-    const auto rounded = [&](int skipped) {
-      const Floats values = load(row + start + skipped, std::clamp(count - skipped, 0, kVector));
-      return _mm512_maskz_cvtps_epi32(kAllLanes, values * inverse);
+    const auto part = [&](int number) {
+      const int skipped = number * kVector;
+      return rounded(load(row + start + skipped, std::clamp(count - skipped, 0, kVector)) * inverse);
     };
-    const __m512i bytes = _mm512_packs_epi16(_mm512_packs_epi32(rounded(0), rounded(kVector)),
-                                             _mm512_packs_epi32(rounded(2 * kVector), rounded(3 * kVector)));
+    const __m512i bytes =
+        _mm512_packs_epi16(_mm512_packs_epi32(part(0), part(1)), _mm512_packs_epi32(part(2), part(3)));
     // Packing works within each quarter of a vector, and so leaves the words transposed.
     const Words order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    store(words + start / 4, (Words)_mm512_maskz_permutexvar_epi32(kAllLanes, (__m512i)order, bytes) ^ int32_t(Shift * 0x01010101u));
+    store(words + start / 4, (Words)_mm512_maskz_permutexvar_epi32(kAllLanes, (__m512i)order, bytes) ^ Shift);
   });
   return scale;
 }
@@ -84,10 +84,10 @@ template <class Stored>
 __attribute__((flatten)) void pack_rows(Factor factor, int64_t begin, int64_t end, Panels panels) {
   thread_local std::vector<int32_t> scratch;
   const int64_t width = padded_words(factor.depth);
-  int32_t* rounded = aligned_scratch(scratch, kVector * width);
+  int32_t* unpacked = aligned_scratch(scratch, kVector * width);
   for (int64_t first = begin; first < end; first += kVector) {
     for (int64_t row = first; row < first + kVector; ++row) {
-      int32_t* words = rounded + (row - first) * width;
+      int32_t* words = unpacked + (row - first) * width;
       if (row < factor.rows) {
         *panels.scales(row) = round_row<0>(at<Stored>(factor.data) + row * factor.depth, factor.depth, words);
       } else {
@@ -96,7 +96,7 @@ __attribute__((flatten)) void pack_rows(Factor factor, int64_t begin, int64_t en
       }
     }
     for (int64_t word = 0; word < width; word += kVector) {
-      transpose_square(rounded + word, width, panels.words(first) + word * kPanelRows, kPanelRows);
+      transpose_square(unpacked + word, width, panels.words(first) + word * kPanelRows, kPanelRows);
     }
   }
 }
@@ -134,17 +134,17 @@ __attribute__((flatten)) void pack_transposed(Factor factor, int64_t begin, int6
         Words joined{};
 #pragma GCC unroll 4
         for (int byte = 0; byte < 4; ++byte) {
-          const Floats rounded = load(line(index + byte) + first + start, count) * inverses + (kRounder + Shift);
-          joined |= (Words)(((Lanes<uint32_t>)rounded & 0xff) << 8 * byte);
+          const auto whole = (Lanes<uint32_t>)rounded(load(line(index + byte) + first + start, count) * inverses);
+          joined |= (Words)((whole & 0xff) << 8 * byte);
         }
-        store(words + start, joined & is_within);
+        store(words + start, (joined & is_within) ^ Shift);
       });
     }
   }
 }
 
 void write_corrections(Panels panels, int64_t begin, int64_t end) {
-  const Words shifts = splat<int32_t>(kShift * 0x01010101u);
+  const Words shifts = splat(kShift);
   for (int64_t row = begin; row < end; row += kPanelRows) {
     Words sums[kTileVectors] = {};
     const int32_t* words = panels.words(row);
@@ -266,10 +266,10 @@ void int8_pack(Factor right, Address packed, int threads) {
 void int8_product(Factor left, Address packed_right, int64_t columns, Address bias, int output_dtype,
                   Address outputs, int threads) {
   thread_local std::vector<int32_t> scratch;
-  int32_t* rounded = aligned_scratch(scratch, int8_packed_size(left.rows, left.depth));
-  const Panels panels{rounded, left.depth};
+  int32_t* words = aligned_scratch(scratch, int8_packed_size(left.rows, left.depth));
+  const Panels panels{words, left.depth};
   const int64_t width = padded_words(left.depth);
-  float* scales = reinterpret_cast<float*>(rounded + divide_up(left.rows, kTileRows) * kTileRows * width);
+  float* scales = reinterpret_cast<float*>(words + divide_up(left.rows, kTileRows) * kTileRows * width);
   with_factor_type(left.dtype, [&](auto stored) {
     using Stored = decltype(stored);
     if (left.is_transposed) {
@@ -278,13 +278,13 @@ void int8_product(Factor left, Address packed_right, int64_t columns, Address bi
       });
     } else {
       parallel_for(left.rows, left.depth, threads, [=](int64_t row) __attribute__((flatten)) {
-        scales[row] = round_row<kShift>(at<Stored>(left.data) + row * left.depth, left.depth, rounded + row * width);
+        scales[row] = round_row<kShift>(at<Stored>(left.data) + row * left.depth, left.depth, words + row * width);
       });
     }
   });
   const auto tile_at = [=](int64_t row) {
     return left.is_transposed ? Tile{panels.words(row), 1, kPanelRows, panels.scales(row)}
-                              : Tile{rounded + row * width, width, 1, scales + row};
+                              : Tile{words + row * width, width, 1, scales + row};
   };
   with_factor_type(output_dtype, [&](auto stored) {
     const Panels right{at<int32_t>(packed_right), left.depth};

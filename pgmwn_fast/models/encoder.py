@@ -57,6 +57,9 @@ class Encoder(nn.Module, ABC):
         """Returns the layout that it runs fastest on."""
         return "padded"
 
+    def runs_in_int8(self) -> bool:
+        return False
+
     def last_layer_parameters(self) -> list[Tensor]:
         """Returns none if the encoder's layers are not known."""
         return []

@@ -11,8 +11,9 @@ import torch
 import transformers
 
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.models.bert import FAMILIES, BertEncoder
 from pgmwn_fast.models.encoder import Encoder, GeneralEncoder, Pooling
-from pgmwn_fast.models.packed import PackedEncoder, can_pack
+from pgmwn_fast.models.modernbert import ModernBertEncoder
 
 _HUB_SECONDS = 10
 
@@ -35,7 +36,11 @@ def quiet_transformers() -> Iterator[None]:
 
 
 def wrap_encoder(model: Any, pooling: Pooling) -> Encoder:
-    return PackedEncoder(model, pooling) if can_pack(model.config) else GeneralEncoder(model, pooling)
+    family = model.config.model_type
+    if family == "modernbert":
+        return ModernBertEncoder(model, pooling)
+    can_pack = family in FAMILIES and not getattr(model.config, "is_decoder", False)
+    return BertEncoder(model, pooling) if can_pack else GeneralEncoder(model, pooling)
 
 
 def load_encoder(name: str, pooling: Pooling) -> tuple[Encoder, Any]:

@@ -1,11 +1,12 @@
 """Runs the layers of one pass of the packed encoder, each of which records itself on the tape."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
+from transformers.activations import GELUActivation
 
 from pgmwn_fast.data.packing import TokenBatch
 from pgmwn_fast.meta import tape
@@ -15,7 +16,7 @@ from pgmwn_fast.ops._encoder import layers
 from pgmwn_fast.ops._encoder.attention import PackedAttention
 from pgmwn_fast.ops._encoder.dropout import draw_noise, dropped
 from pgmwn_fast.ops._encoder.embeddings import embedding_sum
-from pgmwn_fast.ops._encoder.int8 import has_int8, int8_factor, int8_product
+from pgmwn_fast.ops._encoder.int8 import int8_factor, int8_product
 from pgmwn_fast.ops._encoder.low_precision import low_precision
 from pgmwn_fast.ops._encoder.products import few_rows_product, has_few_rows, in_panels, prepared, product
 from pgmwn_fast.ops.dispatch import LAYERS, has_layer_kernels, has_triton
@@ -51,13 +52,13 @@ class PackedPass:
         training: bool,
         int8: bool,
     ) -> None:
-        """`dtype` is that of the activations. `int8` asks for int8 products, where there is a kernel for them."""
-        self._rows, self._dtype, self._dropout = rows, dtype, dropout
+        """`dtype` is that of the activations. With `int8`, the linear layers multiply in 8 bits."""
+        self._rows, self.dtype, self._dropout = rows, dtype, dropout
         like_states = batch.grid.new_empty(len(rows.owner), 0, dtype=dtype)
         # sdpa_kernel(MATH), torch's way to ask for a pass with a second derivative, switches our kernels off too.
         self.fused = has_layer_kernels(like_states) and torch.backends.cuda.flash_sdp_enabled()
         self._has_triton = self.fused and has_triton(LAYERS, like_states)
-        self._is_int8 = int8 and self.fused and has_int8(like_states)
+        self._is_int8 = int8 and self.fused
         self._is_inference = not training and not torch.is_grad_enabled()
         self._has_few_rows = self._is_inference and self.fused and has_few_rows(like_states)
         self._copies: dict[Tensor, Tensor] = {}
@@ -67,20 +68,30 @@ class PackedPass:
         """On a GPU, gets all linear layers' parameters in the activations' dtype at once."""
         if self._has_triton and not self._is_inference:
             parameters = list(linear_parameters)
-            self._copies = dict(zip(parameters, low_precision(parameters, self._dtype), strict=True))
+            self._copies = dict(zip(parameters, low_precision(parameters, self.dtype), strict=True))
 
-    def embed(self, tables: Sequence[Tensor], indices: Sequence[Tensor], norm: nn.LayerNorm) -> Tensor:
+    def look_up(self, lookups: Mapping[Tensor, Tensor], dtype: torch.dtype) -> Tensor:
+        """Adds up each table's rows at its indices [T]."""
+        states = embedding_sum(list(lookups), list(lookups.values()), dtype, self._has_triton)
+        rules = [LookupRule(*lookup) for lookup in lookups.items()][
+            ::-1
+        ]  # last first, like the calls on a tape
+        return tape.record(states, [], rules, self._rows)
+
+    def embed(self, lookups: Mapping[Tensor, Tensor], norm: nn.LayerNorm) -> Tensor:
         """Adds up the look-ups, and applies `norm` and dropout."""
-        states = embedding_sum(
-            tables, indices, self._dtype if self._has_triton else tables[0].dtype, self._has_triton
-        )
-        rules = list(map(LookupRule, tables, indices))[::-1]  # last first, like the calls on a tape
-        states = tape.record(states, [], rules, self._rows)
         if self._has_triton:
-            states = self.add_norm(states, None, norm, drops=False)
-        else:
-            states = tape.layer_norm(states, norm, self._rows).to(self._dtype)
+            return self.dropped(self.add_norm(self.look_up(lookups, self.dtype), None, norm, drops=False))
+        return self.dropped(self.layer_norm(self.look_up(lookups, norm.weight.dtype), norm).to(self.dtype))
+
+    def layer_norm(self, states: Tensor, norm: nn.LayerNorm) -> Tensor:
+        return tape.layer_norm(states, norm, self._rows)
+
+    def dropped(self, states: Tensor) -> Tensor:
         return dropped(states, draw_noise(states.shape, self._dropout, states.device))
+
+    def activate(self, inputs: Tensor, activation: nn.Module) -> Tensor:
+        return layers.gelu(inputs, self.fused) if type(activation) is GELUActivation else activation(inputs)
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the outputs, and the inputs for a residual connection around this layer to use."""

@@ -18,7 +18,7 @@ from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.tokens import Tokens, tokenize
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.models.classifier import Classifier
-from pgmwn_fast.models.encoder import Pooling
+from pgmwn_fast.models.encoder import GeneralEncoder, Pooling
 from pgmwn_fast.models.heads import HEADS
 from pgmwn_fast.models.loading import load_encoder, quiet_transformers
 from pgmwn_fast.models.ngrams import NgramModel
@@ -58,6 +58,8 @@ class ModelCard:
     """Whether `rows.safetensors` is this model's. A model saved over another can lie beside that one's files."""
     # The repr is what --resume compares, so it has the same fields in every release.
     shortcut: Shortcut | None = field(default=None, repr=False)
+    is_padded: bool = field(default=False, repr=False)
+    """Whether the encoder takes the general path in any case. The record names the weights as that path does."""
 
 
 @dataclass
@@ -71,6 +73,13 @@ class TrainedModel:
     @property
     def held_out_change(self) -> WeightChange | None:
         return self.record.held_out_change if self.record else None
+
+    def run_padded(self) -> None:
+        """Moves the encoder to the general path."""
+        classifier = self.classifier
+        padded = GeneralEncoder(classifier.encoder.to_transformers(), self.card.pooling)
+        classifier.encoder = padded.to(classifier.device).train(classifier.training)
+        self.card = replace(self.card, is_padded=True)
 
     def category_texts(self) -> list[str]:
         return category_texts(self.card.categories, self.card.reading)
@@ -118,7 +127,10 @@ class TrainedModel:
             if card.ngram_weight:
                 ngrams = NgramModel.from_arrays(safetensors.numpy.load_file(folder / "ngrams.safetensors"))
             record = RowRecord.load(folder / "rows.safetensors") if card.has_record else None
-        return cls(Classifier(encoder, head).to(device).eval(), tokenizer, card, ngrams, record)
+        model = cls(Classifier(encoder, head).to(device).eval(), tokenizer, card, ngrams, record)
+        if card.is_padded:
+            model.run_padded()
+        return model
 
 
 def read_card(folder: Path) -> ModelCard:

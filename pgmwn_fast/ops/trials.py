@@ -9,6 +9,7 @@ from pgmwn_fast.ops._encoder.adamw import CopyingAdamW
 from pgmwn_fast.ops._encoder.attention import PackedAttention
 from pgmwn_fast.ops._encoder.dropout import draw_noise, seed_generator
 from pgmwn_fast.ops._encoder.embeddings import embedding_sum, unit_rows
+from pgmwn_fast.ops._encoder.int8 import has_int8, int8_product, int8_reference
 from pgmwn_fast.ops._encoder.layers import add_norm, gelu, linear
 from pgmwn_fast.ops._encoder.products import few_rows_product, in_panels, product
 from pgmwn_fast.ops._encoder.sums import mean_pool, mix_terms, row_dots, sample_sums
@@ -92,10 +93,11 @@ def _layers(trial: Trial) -> list[Tensor]:
     if KERNELS[device.type][LAYERS] == "triton":
         return results + _triton_layers(trial, states)
     left, right, added = states.float(), weight.detach(), bias.detach()
-    return [
-        *results,
-        few_rows_product(left, in_panels(right), added) if fused else product(left, right, added),
-    ]
+    results.append(few_rows_product(left, in_panels(right), added) if fused else product(left, right, added))
+    if has_int8(left):
+        multiply = int8_product if fused else int8_reference
+        results += [multiply(left, right, added), multiply(left.T, left.T)]
+    return results
 
 
 def _triton_layers(trial: Trial, states: Tensor) -> list[Tensor]:

@@ -9,14 +9,17 @@ import torch
 from pgmwn_fast.config import TrainConfig
 from pgmwn_fast.data.splits import Splits
 from pgmwn_fast.data.splitting import Inputs
+from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.methods.audit import audit_labels
+from pgmwn_fast.models.encoder import GeneralEncoder
+from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.models.weight_change import WeightChange, copy_weights
 from pgmwn_fast.pipeline.finishing import Trained, finish
 from pgmwn_fast.pipeline.initial_model import encoder_name, fingerprint, initial_model
 from pgmwn_fast.pipeline.result import TrainResult
 from pgmwn_fast.pipeline.stages import Stages, examples_of
 from pgmwn_fast.pipeline.warm_start import WarmStart
-from pgmwn_fast.training.checkpoints import Checkpoints
+from pgmwn_fast.training.checkpoints import Checkpoints, saved_origins
 from pgmwn_fast.training.hardware import choose_device
 from pgmwn_fast.training.ranks import ALONE, Ranks
 
@@ -43,10 +46,23 @@ def train(
             model.held_out_change.undo(model.classifier)  # so that an earlier model has not seen them
         checkpoints = None
         if checkpoint_folder is not None:
-            origin = fingerprint(model, splits.data.tokens)
-            checkpoints = Checkpoints(checkpoint_folder, config.checkpoint_seconds, origin, ranks)
+            checkpoints = _open_checkpoints(checkpoint_folder, config, model, splits.data.tokens, ranks)
         start.place_new_categories(model, splits)
         return _run_stages(Stages(config, model, splits, checkpoints, ranks), start)
+
+
+def _open_checkpoints(
+    folder: Path, config: TrainConfig, model: TrainedModel, tokens: Tokens, ranks: Ranks
+) -> Checkpoints:
+    """A run that began with its encoder padded goes on so. Formats 1 and 2 ran MPNet and ModernBERT that way."""
+    encoder = model.classifier.encoder
+    if not isinstance(encoder, GeneralEncoder):
+        as_padded = fingerprint(GeneralEncoder(encoder.to_transformers(), encoder.pooling), tokens)
+        if ranks.from_first(lambda: as_padded in saved_origins(folder)):
+            model.run_padded()
+    return Checkpoints(
+        folder, config.checkpoint_seconds, fingerprint(model.classifier.encoder, tokens), ranks
+    )
 
 
 def _run_stages(stages: Stages, start: WarmStart) -> Trained:
@@ -75,7 +91,7 @@ def _run_stages(stages: Stages, start: WarmStart) -> Trained:
         steps = stages.learn_held_out(is_new, weight_net, past, main_epochs)
         classifier.encoder.accept_all_tokens()
         change = WeightChange.since(before, classifier, changed_ids)
+    progress = progress | {"held_out_steps": steps, "int8": classifier.encoder.runs_in_int8()}
     classifier.encoder.int8 = False  # the model is scored as it will be used
     model.record = start.record_after(splits, model.card.categories, past, change)
-    progress = progress | {"held_out_steps": steps}
     return Trained(stages.config, splits, model, audit, past, stages.ranks.count, progress)

@@ -10,6 +10,7 @@ from pgmwn_fast.data.catalogue import Catalogue, category_names
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.models.classifier import Classifier
+from pgmwn_fast.models.encoder import Encoder
 from pgmwn_fast.models.heads import HEADS
 from pgmwn_fast.models.languages import choose_encoder, warn_if_unreadable
 from pgmwn_fast.models.loading import load_encoder
@@ -42,29 +43,27 @@ def initial_model(
     if start.model is None:
         encoder, tokenizer = load_encoder(config.encoder, recipe.pooling)
         classifier = Classifier(encoder, HEADS[recipe.head](len(categories), encoder.width)).to(device)
-        max_tokens, record = recipe.max_tokens, None
+        max_tokens, record, is_padded = recipe.max_tokens, None, False
     else:
         earlier = start.model_for(data, categories)
         classifier, tokenizer, max_tokens = earlier.classifier, earlier.tokenizer, earlier.card.max_tokens
-        record = earlier.record
+        record, is_padded = earlier.record, earlier.card.is_padded
     warn_if_unreadable(config.encoder, tokenizer, data.titles)
     if config.amp:
         classifier.precision = mixed_precision(device)
         if classifier.precision is None:
-            logger.info(
-                "This processor has no bfloat16 instructions, so --amp uses float32, which is faster here."
-            )
+            logger.info("This processor has no bfloat16 instructions, so --amp keeps float32 activations.")
     for message in verify_kernels(device, (classifier.precision or torch.float32,)):
         logger.warning(message)
     max_tokens = min(config.max_tokens or max_tokens, classifier.encoder.max_tokens)
-    card = ModelCard(recipe.head, recipe.pooling, max_tokens, data.reading, categories)
+    card = ModelCard(recipe.head, recipe.pooling, max_tokens, data.reading, categories, is_padded=is_padded)
     return TrainedModel(classifier, tokenizer, card, record=record)
 
 
-def fingerprint(model: TrainedModel, tokens: Tokens) -> str:
+def fingerprint(encoder: Encoder, tokens: Tokens) -> str:
     """Returns a checksum that changes with the pretrained encoder's weights or its tokenizer."""
     checksum = zlib.crc32(tokens.ids.data)
-    for parameter in model.classifier.encoder.parameters():
+    for parameter in encoder.parameters():
         start = parameter.detach().flatten()[:_CHECKED_WEIGHTS]
         checksum = zlib.crc32(start.cpu().numpy().data, checksum)
     return f"{checksum:08x}"

@@ -3,6 +3,8 @@
 import json
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +74,16 @@ class Checkpoints:
         if origin != self._origin:
             raise UserError("cannot resume: the files of --encoder have changed since the run began")
         return state
+
+
+def saved_origins(folder: Path) -> Iterator[str]:
+    """Yields the `origin` of each checkpoint in `folder`. Loading a damaged one will name the damage."""
+    for path in folder.glob("*.safetensors"):
+        with (
+            suppress(KeyError, TypeError, safetensors.SafetensorError),
+            safetensors.safe_open(path, "pt") as file,
+        ):
+            yield file.metadata()["origin"]
 
 
 def _encode(value: Any, tensors: dict[str, np.ndarray]) -> Any:

@@ -6,11 +6,14 @@ import sys
 import numpy as np
 import pytest
 import safetensors.torch
+import torch
 import transformers
 from sklearn import metrics as sklearn_metrics
 
 from pgmwn_fast import evaluate, train
 from pgmwn_fast.ops import backends
+from pgmwn_fast.ops._encoder import products
+from pgmwn_fast.ops._encoder.int8 import has_int8
 from pgmwn_fast.pipeline import stages
 from tests.runs import contents, metrics_of, read_csv, run, write_csv
 from tests.tiny import save_tiny_encoder
@@ -69,6 +72,7 @@ def test_saved_encoder_opens_in_transformers_and_nothing_is_pickled(trained):
         ("bert", ["--amp", "--simcse-steps", 3, "--method", "pgmwn-ce"]),
         ("distilbert", ["--recipe", "paper", "--amp"]),
         ("mpnet", ["--meta-every", 1]),
+        ("modernbert", ["--amp"]),
         ("deberta-v2", ["--recipe", "paper"]),
         ("t5", []),
     ],
@@ -82,6 +86,18 @@ def test_the_saved_model_scores_as_the_run_reported(family, options, data, tmp_p
     capsys.readouterr()
     assert run(evaluate, "--model", out, "--data", data, *common, *{"--amp"} & set(options)) == 0
     assert json.loads(capsys.readouterr().out) == pytest.approx(metrics_of(out)["test"], abs=0.01)
+
+
+@pytest.mark.skipif(not has_int8(torch.ones(1)), reason="needs AVX-512 VNNI, and no AMX")
+@pytest.mark.parametrize(("options", "uses_int8"), [("--amp", True), ("--amp --no-int8", False), ("", False)])
+def test_only_amp_trains_in_int8(options, uses_int8, data, encoder, tmp_path, monkeypatch):
+    calls, multiply = [], products.int8_product
+    monkeypatch.setattr(
+        products, "int8_product", lambda *a, **named: calls.append(1) or multiply(*a, **named)
+    )
+    common = "--data", data, "--encoder", encoder, "--max-steps", 2, "--device", "cpu", "--out", tmp_path
+    assert run(train, *common, *options.split()) == 0
+    assert bool(calls) == metrics_of(tmp_path)["int8"] == uses_int8
 
 
 def test_training_stops_early_and_saves_the_best_epoch(encoder, data, tmp_path, monkeypatch):

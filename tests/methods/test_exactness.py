@@ -92,7 +92,7 @@ def test_meta_term_alone_where_the_priors_cannot_hide_it(recipe, each_device):
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
-@pytest.mark.parametrize("family", ["roberta", "distilbert", "mpnet", "deberta-v2", "albert"])
+@pytest.mark.parametrize("family", ["roberta", "distilbert", "mpnet", "modernbert", "deberta-v2", "albert"])
 def test_other_encoders_have_the_same_mathematics(family, recipe):
     check_steps(recipe, "cpu", family=family, meta_term_alone=True, encoder_rate=1e-3, head_rate=1e-2)
 

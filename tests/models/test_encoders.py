@@ -65,6 +65,8 @@ LARGE_MODELS = [
     "FacebookAI/roberta-base",
     "FacebookAI/xlm-roberta-base",
     "distilbert/distilbert-base-uncased",
+    "sentence-transformers/all-mpnet-base-v2",
+    "answerdotai/ModernBERT-base",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 ]
 

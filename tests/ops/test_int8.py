@@ -1,66 +1,72 @@
-"""The int8 kernels of every C++ build against their references, on widths that fit no vector."""
+"""The int8 product against its reference, on shapes that fit no tile, and in the passes of a linear layer."""
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pgmwn_fast.ops import extension
-from pgmwn_fast.ops._encoder import int8
+from pgmwn_fast.ops._encoder import layers, products
+from pgmwn_fast.ops._encoder.int8 import has_int8, int8_product, int8_reference
 
-shapes = given(st.integers(1, 40), st.integers(2, 130), st.integers(2, 130))
-
-
-@pytest.fixture(autouse=True, params=extension.runnable_cpu_builds())
-def build(request, monkeypatch):
-    monkeypatch.setattr(extension, "cpu", extension.runnable_cpu_builds()[request.param])
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.skipif(not has_int8(torch.ones(1)), reason="needs AVX-512 VNNI, and no AMX")
+dtypes = st.sampled_from([torch.float32, torch.bfloat16])
+sizes = st.one_of(st.integers(1, 70), st.integers(1, 700))
 
 
-def layer_and_inputs(rows, depth, columns):
+def factor(rows, depth, dtype=torch.float32, is_transposed=False):
     """The rows' sizes differ by orders of magnitude, so one scale for all would not do."""
+    matrix = (torch.randn(rows, depth) * torch.logspace(-2, 1, rows)[:, None]).to(dtype)
+    return matrix.T.contiguous().T if is_transposed else matrix
+
+
+@pytest.fixture(params=[1, 3], ids="{} threads".format)
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+@settings(max_examples=60)
+@given(sizes, sizes, sizes, dtypes, dtypes, st.booleans(), st.booleans())
+def test_it_equals_its_reference(
+    threads, rows, columns, depth, left_dtype, right_dtype, flips_left, flips_right
+):
     torch.manual_seed(0)
-    return torch.nn.Linear(depth, columns), torch.randn(rows, depth) * torch.logspace(-2, 1, rows)[:, None]
+    left, right = (
+        factor(rows, depth, left_dtype, flips_left),
+        factor(columns, depth, right_dtype, flips_right),
+    )
+    bias, out = torch.randn(columns), torch.full((rows, columns), torch.nan)
+    expected = int8_reference(left.float(), right, bias)
+    torch.testing.assert_close(int8_product(left, right, bias, out), expected, rtol=1e-5, atol=1e-5)
+    assert torch.equal(int8_product(left, right, bias), out.to(left_dtype))
 
 
-def product_of(layer, inputs):
-    return int8.Int8Linear.of(layer.weight, layer.bias)(int8.quantize(inputs))
+def test_a_row_does_not_depend_on_the_others(threads):
+    left, right = factor(600, 1536), factor(100, 1536)
+    assert torch.equal(int8_product(left, right)[301:304], int8_product(left[301:304], right))
 
 
-def assert_same_rows(found, expected):
-    torch.testing.assert_close(found.scales, expected.scales, rtol=1e-4, atol=1e-8)
-    differences = (found.values.int() - expected.values.int()) * expected.scales[:, None]
-    assert (differences.abs() <= expected.scales[:, None] + 1e-6).all()  # a half may round either way
-    assert (differences.abs() > 1e-6).sum() <= 1 + differences.numel() // 100
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_zeros_stay_zeros_and_what_is_not_finite_stays_so(is_transposed):
+    odd, ones = torch.tensor([[0, 0, 0], [1, torch.nan, 2], [1, -torch.inf, 2]]), torch.ones(1, 3)
+    odd = odd.T.contiguous().T if is_transposed else odd
+    for found in (int8_product(odd, ones).flatten(), int8_product(ones, odd).flatten()):
+        assert found[0] == 0 and found.isfinite().tolist() == [True, False, False]
 
 
-@shapes
-def test_a_layer_is_near_float32_in_every_row(rows, depth, columns):
-    layer, inputs = layer_and_inputs(rows, depth, columns)
-    assert_same_rows(int8.quantize(inputs), int8.quantize(inputs, fused=False))
-    product = product_of(layer, inputs)
-    found = int8.dequantize(product)
-    torch.testing.assert_close(found, int8.dequantize(product, fused=False))
-    assert ((found - layer(inputs)).abs().amax(1) < 0.03 * inputs.abs().amax(1) + 1e-6).all()
+def test_a_sum_too_long_for_32_bits_is_left_to_floating_point():
+    ones = torch.ones(2, 140_000)
+    assert products.product(ones, ones, int8=True).tolist() == [[140_000] * 2] * 2
 
 
-@shapes
-def test_gelu(rows, depth, columns):
-    product = product_of(*layer_and_inputs(rows, depth, columns))
-    assert_same_rows(int8.gelu_quantize(product), int8.gelu_quantize(product, fused=False))
-
-
-@shapes
-def test_residual_and_norm(rows, depth, columns):
-    product, norm = product_of(*layer_and_inputs(rows, depth, columns)), torch.nn.LayerNorm(columns, eps=0.1)
-    norm.weight.normal_(), norm.bias.normal_()
-    residual = torch.randn(rows, columns)
-    ours, expected = (int8.add_norm_quantize(product, residual, norm, fused) for fused in (True, False))
-    torch.testing.assert_close(ours[0], expected[0], rtol=1e-4, atol=1e-5)
-    assert_same_rows(ours[1], expected[1])
-
-
-def test_a_row_of_zeros_stays_zero_and_one_that_is_not_finite_stays_so():
-    values, scales = int8.quantize(torch.tensor([[0, 0, 0], [1, torch.nan, 2], [1, -torch.inf, 2]]))
-    assert values[0].tolist() == [0, 0, 0] and scales.isfinite().tolist() == [True, False, False]
+def test_a_linear_layer_and_its_gradients_are_rounded_but_near_float32():
+    torch.manual_seed(0)
+    leaves = [torch.randn(shape, requires_grad=True) for shape in ((90, 70), (50, 70), (50,))]
+    results, upstream = [], torch.randn(90, 50)
+    for int8 in (True, False):
+        outputs, _ = layers.linear(*leaves, fused=True, int8=int8)
+        results.append([outputs, *torch.autograd.grad(outputs, leaves[:2], upstream)])
+    for found, expected in zip(*results, strict=True):
+        assert 1e-3 < (found - expected).norm() / expected.norm() < 0.015

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from benchmarks.cuda_path import cuda_path_on_cpu
 from pgmwn_fast.ops import extension
 from pgmwn_fast.ops._encoder import layers
-from pgmwn_fast.ops._encoder.attention import PackedAttention
+from pgmwn_fast.ops._encoder.attention import PackedAttention, distances
 from pgmwn_fast.ops._encoder.dropout import draw_noise, dropped
 from pgmwn_fast.ops._encoder.products import few_rows_product, in_panels
 from pgmwn_fast.ops._encoder.sums import row_dots, sample_sums
@@ -71,6 +71,18 @@ def test_attention_drops_what_its_reference_drops(dtype, lengths):
 
     def attention(fused):
         return lambda qkv: PackedAttention(positions, qkv.dtype, 0.25, fused)(qkv, 2)
+
+    assert_same(dtype, attention(True), attention(False), inputs(dtype, (sum(lengths), 3 * 2 * 24)))
+
+
+@pytest.mark.skipif(INTERPRETING, reason="only the C++ kernel takes a distance bias")
+@given(dtypes, title_lengths, rates)
+def test_attention_adds_a_distance_bias_as_its_reference_does(dtype, lengths, rate):
+    positions, apart = torch.cat([torch.arange(length) for length in lengths])[None], distances(None)
+    bias = torch.stack([apart.sin(), torch.where(apart.abs() > 3, -torch.inf, 0)])
+
+    def attention(fused):
+        return lambda qkv: PackedAttention(positions, qkv.dtype, rate, fused)(qkv, 2, bias)
 
     assert_same(dtype, attention(True), attention(False), inputs(dtype, (sum(lengths), 3 * 2 * 24)))
 

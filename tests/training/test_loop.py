@@ -182,4 +182,4 @@ def test_a_device_that_cannot_be_used_is_refused(name, cause, monkeypatch):
 def test_a_causal_encoder_is_refused_where_the_pooled_tokens_cannot_see_the_product(options):
     with pytest.raises(UserError, match="reads from left to right"):
         tiny_job(family="gpt2", **options)
-    tiny_job(family="mpnet", **options), tiny_job(family="gpt2")
+    tiny_job(family="albert", **options), tiny_job(family="gpt2")

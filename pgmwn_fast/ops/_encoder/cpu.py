@@ -68,19 +68,30 @@ def add_norm_backward(
 
 
 def attention(
-    qkv: Tensor, positions: Tensor, heads: int, noise: Tensor | None, threshold: int
+    qkv: Tensor,
+    positions: Tensor,
+    heads: int,
+    noise: Tensor | None,
+    threshold: int,
+    distance_bias: Tensor | None = None,
 ) -> tuple[Tensor, tuple[Tensor, ...]]:
     """Returns the outputs [T, D]. The backward pass works from the inputs alone, so nothing else is saved."""
     outputs = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
-    _attention(qkv, positions, heads, noise, threshold, None, outputs)
+    _attention(qkv, positions, heads, noise, threshold, distance_bias, None, outputs)
     return outputs, ()
 
 
 def attention_backward(
-    qkv: Tensor, positions: Tensor, heads: int, noise: Tensor | None, threshold: int, upstream: Tensor
+    qkv: Tensor,
+    positions: Tensor,
+    heads: int,
+    noise: Tensor | None,
+    threshold: int,
+    upstream: Tensor,
+    distance_bias: Tensor | None = None,
 ) -> Tensor:
     gradient = torch.empty_like(qkv)
-    _attention(qkv, positions, heads, noise, threshold, upstream, gradient)
+    _attention(qkv, positions, heads, noise, threshold, distance_bias, upstream, gradient)
     return gradient
 
 
@@ -90,9 +101,15 @@ def _attention(
     heads: int,
     noise: Tensor | None,
     threshold: int,
+    distance_bias: Tensor | None,
     upstream: Tensor | None,
     result: Tensor,
 ) -> None:
+    reach = 0
+    if distance_bias is not None:
+        reach = (distance_bias.shape[1] + 1) // 2
+        real = torch.promote_types(qkv.dtype, torch.float32)
+        distance_bias = distance_bias.to(real).expand(heads, 2 * reach - 1).contiguous()
     extension.cpu.attention(
         DTYPE_CODES[qkv.dtype],
         len(qkv),
@@ -101,6 +118,8 @@ def _attention(
         *map(address, (qkv, positions)),
         _dropout(noise, threshold),
         0 if noise is None else noise.shape[2],
+        address(distance_bias),
+        reach,
         *map(address, (upstream, result)),
         torch.get_num_threads(),
     )

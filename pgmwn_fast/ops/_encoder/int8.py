@@ -19,8 +19,9 @@ _SMALLEST_RANGE = 1e-30  # as in csrc/cpu/int8.cpp
 
 
 def has_int8(like: Tensor) -> bool:
-    """Tells whether the kernel can take tensors like this one, and is the fastest way. AMX multiplies bfloat16 faster."""
+    """Tells whether the kernel can take tensors like this one, and is the fastest way."""
     capabilities = torch.cpu.get_capabilities()
+    # Where there is AMX, it multiplies bfloat16 faster than VNNI does int8.
     is_fastest = bool(capabilities.get("avx512_vnni")) and not capabilities.get("amx_bf16")
     is_built = hasattr(extension.cpu, "int8_product")
     return is_fastest and is_built and like.dtype != torch.float64 and has_cpp_layers(like)
@@ -75,6 +76,6 @@ def int8_reference(left: Tensor, right: Tensor, bias: Tensor | None = None) -> T
 
     def rounded(matrix: Tensor) -> Tensor:
         scales = matrix.float().abs().amax(1, keepdim=True).clamp_min(_SMALLEST_RANGE) / 127
-        return (matrix.double() * (1 / scales)).round() * scales
+        return (matrix * (1 / scales)).round().double() * scales
 
     return (rounded(left) @ rounded(right).T + (0 if bias is None else bias)).to(left.dtype)

@@ -126,7 +126,7 @@ class _WeightGradients(torch.autograd.Function):
             of_weight = product(upstream.T, inputs.T, int8=ctx.int8)
         else:
             write_product(upstream.T, inputs.T, of_weight, add=False, int8=ctx.int8)
-        return None, of_weight, column_sums(upstream), None
+        return None, of_weight, column_sums(upstream) if ctx.needs_input_grad[2] else None, None
 
 
 class _Linear(torch.autograd.Function):
