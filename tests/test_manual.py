@@ -66,6 +66,11 @@ def test_commands(page, output):
     assert len(read_csv(Path(output))) == 100
 
 
+def test_the_inspect_example(capsys):
+    assert main(shlex.split(blocks(ROOT / "docs/data.md", "")[0])[1:]) == 0
+    assert "100 used" in capsys.readouterr().out
+
+
 def test_the_settings_example():
     Path("settings.toml").write_text(*blocks(ROOT / "docs/training.md", "toml"))
     assert main(["train", "--settings", "settings.toml"]) == 0
