@@ -36,6 +36,7 @@ def main():
     transformers.logging.set_verbosity_error()
     titles = read_catalogue(arguments.titles).titles[: TURN * TURNS]
     plain, mixed = (Categorizer.load(arguments.model, amp=amp) for amp in (False, True))
+    fast = Categorizer.load(arguments.model, fast=True)
     with tempfile.TemporaryDirectory() as folder:
         assert export.main(["--model", str(arguments.model), "--out", folder]) == 0
         served = OnnxCategorizer(folder)
@@ -49,6 +50,7 @@ def main():
         "onnxruntime": served.categorize,
         "pipeline, mixed precision": pipeline(*peer, mixed_precision(choose_device(None)) or torch.float32),
         "Categorizer, mixed precision": lambda title: mixed.predict([title]),
+        "Categorizer, fast": lambda title: fast.predict([title]),
     }
     seconds = {name: [] for name in contenders}
     for start in [0, *range(0, len(titles), TURN)]:  # the first turn warms up

@@ -1,4 +1,4 @@
-"""Our job and a stock classifier on copies of one encoder, with the same rows, precision and dropout.
+"""Our job and a stock classifier on copies of one encoder, with the same rows and dropout, both under mixed precision.
 
 The peers get batches grouped by length, made ahead and already on the device. Ours are drawn at random and packed
 within the timed call. Token dropout is off, since it would give us shorter titles than the peers.
@@ -15,6 +15,7 @@ import transformers
 
 from pgmwn_fast.data.tokens import MARK_SHIFT
 from pgmwn_fast.meta import LossWeightNet
+from pgmwn_fast.ops._encoder.int8 import int8_factor, int8_product
 from pgmwn_fast.ops._encoder.products import product
 from pgmwn_fast.training.hardware import mixed_precision
 from pgmwn_fast.training.job import StepOptions
@@ -37,11 +38,12 @@ class Contest:
         """Each timed call takes `steps` steps on the CPU, and more on a GPU."""
         source, self.examples, self.names = workload or titles()
         self.device, self.precision = device, mixed_precision(device) if amp else None
+        self._amp = amp
         self.steps = _GPU_STEPS if device.type == "cuda" else steps
         self.case = f"{shape}, {source}, {str(self.precision or torch.float32).removeprefix('torch.')}"
         torch.manual_seed(0)
         config = bert_config(shape, recipe.dropout, num_labels=len(self.names), **config)
-        self.stock = transformers.BertForSequenceClassification(config).to(device)
+        self.stock = transformers.AutoModelForSequenceClassification.from_config(config).to(device)
         self.optimizer = torch.optim.AdamW(self.stock.parameters(), lr=recipe.encoder_rate, fused=True)
         self.loss_fn = partial(classifier_losses, precision=self.precision)
 
@@ -52,8 +54,10 @@ class Contest:
         self.start(job)
 
     def _new_job(self, options):
-        bert = copy.deepcopy(self.stock.bert)
-        return our_job(bert, self.examples, self.names, self._recipe, options, self.device, self.precision)
+        bert = copy.deepcopy(self.stock.base_model)
+        return our_job(
+            bert, self.examples, self.names, self._recipe, options, self.device, self.precision, self._amp
+        )
 
     def start(self, job):
         self.job, self.loop = job, Loop(job, _ENDLESS, show_progress=False)
@@ -65,7 +69,11 @@ class Contest:
         self.loop.run(self.steps)
 
     def our_variants(self):
-        """Returns, on a GPU, our own steps with graphs off and the host's preparation of their batches."""
+        """Returns our own steps without int8. On a GPU: without graphs, and the host's preparation alone."""
+        if self.model.encoder.runs_in_int8():
+            job = self._new_job(self.options)
+            job.reweighter.model.encoder.int8 = False
+            return {"ours without int8": partial(Loop(job, _ENDLESS, show_progress=False).run, self.steps)}
         if not self.job.use_graphs:
             return {}
         loop = Loop(self._new_job(replace(self.options, cuda_graphs=False)), _ENDLESS, show_progress=False)
@@ -82,7 +90,8 @@ class Contest:
         segments = torch.zeros_like(ids)
         marks = self.examples.tokens.select(np.arange(8)).flatten()[0] >> MARK_SHIFT
         segments[mask == 1] = torch.from_numpy(marks % 2).to(segments)
-        states = self.stock.eval().bert(ids, attention_mask=mask, token_type_ids=segments).last_hidden_state
+        for_pairs = {"token_type_ids": segments} if segments.any() else {}
+        states = self.stock.eval().base_model(ids, attention_mask=mask, **for_pairs).last_hidden_state
         pooled = (mask * (1 - segments))[..., None]
         is_first = self.model.encoder.pooling == "first"
         expected = states[:, 0] if is_first else (states * pooled).sum(1) / pooled.sum(1)
@@ -151,6 +160,9 @@ class Contest:
         matrix = torch.randn(side, side, device=self.device).to(self.precision or torch.float32)
         columns = round(products * weights * tokens / side**2)
         sizes = [min(side, columns - start) for start in range(0, columns, side)]
+        if self.model.encoder.runs_in_int8():
+            factor = int8_factor(matrix)
+            return lambda: [len(int8_product(matrix[:size], factor)) for size in sizes]
         return lambda: [len(product(matrix[:size], matrix.T)) for size in sizes]
 
     def time(self, compare, case, peers, group, rounds):

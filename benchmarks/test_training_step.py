@@ -18,7 +18,8 @@ full = pytest.mark.full
 
 
 def compare_default_training(compare, contest, case, rounds, **more_peers):
-    products = (3 * (CYCLE - 1) + 9) / CYCLE
+    # A meta step adds a forward pass, and five products in the last layer.
+    products = 3 + (1 + 5 / len(contest.model.encoder.layers)) / CYCLE
     peers = {"transformers": contest.plain_peer(), **more_peers, FLOOR: contest.floor(products)}
     contest.time(compare, case, peers, "default training", rounds)
 
@@ -56,6 +57,13 @@ def test_against_compiled_training(compare, device, shape):
     contest = Contest(shape, device, Recipe(), CYCLE)
     peers = {"compiled": contest.compiled_peer()}
     contest.time(compare, contest.case, peers, "default training, compiled peer", rounds=3)
+
+
+@full
+@pytest.mark.parametrize("shape", ["MPNet", "ModernBERT"])
+def test_other_encoders(compare, device, shape):
+    contest = Contest(shape, device, Recipe(), CYCLE)
+    compare_default_training(compare, contest, contest.case, rounds=1)
 
 
 @full

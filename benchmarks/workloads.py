@@ -38,13 +38,17 @@ SHAPES = {
         "intermediate_size": 1536,
     },
     "bert-base": {},
+    "MPNet": {},
+    "ModernBERT": {},
 }
 _TINY = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
 
 
 def bert_config(shape, dropout, **options):
     sizes = _TINY if os.environ.get("REHEARSE") else SHAPES[shape]
-    return transformers.BertConfig(
+    if shape == "ModernBERT":  # it has no dropout by default
+        return transformers.ModernBertConfig(**sizes, **options)
+    return (transformers.MPNetConfig if shape == "MPNet" else transformers.BertConfig)(
         **sizes, hidden_dropout_prob=dropout, attention_probs_dropout_prob=dropout, **options
     )
 
@@ -102,12 +106,12 @@ def generated_titles(categories=228, tokens=None, rows=13_000):
     return source, Examples(texts, targets), random_tokens(generator.integers(3, 8, categories))
 
 
-def our_job(bert, examples, names, recipe, options, device, precision, int8=True):
+def our_job(bert, examples, names, recipe, options, device, precision, int8=False):
     """Makes the job that `train` would run on the `transformers` model `bert`, whose weights it takes over."""
     encoder = wrap_encoder(bert, recipe.pooling)
     model = Classifier(encoder, HEADS[recipe.head](len(names), encoder.width)).to(device)
     encoder.train_only_tokens(distinct_ids([examples.tokens, names]))
-    model.precision, encoder.int8 = precision, int8 and precision is not None
+    model.precision, encoder.int8 = precision, int8
     return CategorizeJob(model, examples, names, recipe, options)
 
 

@@ -1,6 +1,7 @@
 """Runs a command: parses its flags, shows its messages and turns its errors into one line."""
 
 import argparse
+import io
 import logging
 import os
 import shlex
@@ -31,6 +32,8 @@ def run_command(
 ) -> int:
     """Runs `action` with its `messages`, by default on standard error, and returns the exit status."""
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a title's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("pgmwn_fast"), logging.StreamHandler(messages)
     # Under torchrun the first process speaks for all.
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

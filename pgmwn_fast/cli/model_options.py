@@ -13,6 +13,7 @@ from pgmwn_fast.config import FORMATS
 from pgmwn_fast.data.io.disk import writing_to
 from pgmwn_fast.data.io.outputs import output_folder
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.pipeline.imports import lasting_objects
 
 if TYPE_CHECKING:
     from pgmwn_fast.inference.evaluation import Evaluation
@@ -50,13 +51,13 @@ def add_model_flags(parser: Parser) -> None:
 
 def open_predictor(arguments: argparse.Namespace) -> tuple["Predictor", list[float] | None]:
     """Opens the models as one predictor. Returns it with each label's gain, if it ranks pairs."""
-    from pgmwn_fast.data.relevance import label_gains
-    from pgmwn_fast.inference.ensemble import Ensemble
-    from pgmwn_fast.inference.predictor import Predictor
+    with lasting_objects():  # transformers imports most of itself only when a model is opened
+        from pgmwn_fast.data.relevance import label_gains
+        from pgmwn_fast.inference.ensemble import Ensemble
+        from pgmwn_fast.inference.predictor import Predictor
 
-    members = [
-        Predictor.load(folder, arguments.device, arguments.amp, arguments.fast) for folder in arguments.model
-    ]
+        options = arguments.device, arguments.amp, arguments.fast
+        members = [Predictor.load(folder, *options) for folder in arguments.model]
     predictor = Ensemble(members, arguments.weights, arguments.locales)
     if not predictor.card.reading.has_queries:
         if arguments.gains or arguments.query_column:

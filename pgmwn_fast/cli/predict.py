@@ -14,10 +14,11 @@ def _predict(arguments: argparse.Namespace) -> None:
     if arguments.top_k < 1:
         raise UserError(f"--top-k must be at least 1, not {arguments.top_k}")
     with output_file(arguments.out, arguments.overwrite) as out:
+        predictor, gains = open_predictor(arguments)
+
         from pgmwn_fast.data.io.source import FileOptions
         from pgmwn_fast.pipeline.predicting import AnswerColumns, write_predictions
 
-        predictor, gains = open_predictor(arguments)
         reading = predictor.card.reading.for_other_file(arguments.text_column, None, arguments.query_column)
         options = FileOptions(arguments.encoding, arguments.sheet, arguments.products)
         answers = AnswerColumns(predictor, arguments.top_k, gains, confidence_limit(predictor, arguments))

@@ -1,4 +1,4 @@
-"""Makes the slow imports of a command that trains quicker."""
+"""Makes a command's slow imports quicker."""
 
 import gc
 from collections.abc import Iterator

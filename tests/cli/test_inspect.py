@@ -1,3 +1,4 @@
+import os
 import shlex
 import subprocess
 import sys
@@ -32,3 +33,10 @@ def test_each_command_that_an_ambiguous_file_brings_can_be_run(tmp_path, capsys)
     for command, name in zip(commands[:2], rows[0][1:], strict=True):
         assert main(command[1:]) == 0
         assert f"Label: {name}." in capsys.readouterr().out
+
+
+def test_a_console_that_lacks_a_titles_characters_gets_escapes(tmp_path):
+    items = write_csv(tmp_path / "items.csv", [("title", "category"), ("caf\xe9 mug", "Mugs")])
+    command, variables = [sys.executable, "-m", "pgmwn_fast.inspect", items], {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, check=True)
+    assert rb"such as 'caf\xe9 mug'" in done.stdout and not done.stderr

@@ -15,9 +15,10 @@ def read_fasttext(source: Source) -> Content:
     words = LABEL_WORD.findall(source.head)
     is_csv = sum("," in word for word in words) > 0.9 * len(words)
     label_word = _LABEL_BEFORE_COMMA if is_csv else LABEL_WORD
+    line_end = "\n" if "\n" in source.head else "\r"  # to fastText, any other carriage return is a space
 
     def records(columns: Sequence[int]) -> Iterator[list[Any]]:
-        for line in source.lines(newline="\n"):  # to fastText, a carriage return is a space
+        for line in source.lines(line_end):
             if not line.isspace():
                 line = line.lstrip("\ufeff").replace(",__label__", ", __label__")
                 labels = [label.rstrip(",") for label in label_word.findall(line)]

@@ -71,6 +71,7 @@ SAVED = {
     "indented objects": "\n".join(json.dumps(record, indent=1) for record in RECORDS),
     "Python literals": gzip.compress("\n".join(map(repr, RECORDS)).encode()),
     "fastText": '__label__Mugs Mug, 12" tall\nno label\rhere\nNA __label__007\r\n__label__null\tCafé crème',
+    "old Mac fastText": '__label__Mugs Mug, 12" tall\r__label__007 NA\r__label__null Café crème\r',
     "Parquet": parquet(RECORDS),
     "xlsx": xlsx(Notes=[["Name"]], Items=[["Export"], [], *ROWS[:2], [], ["NA", 7, "a note"], ROWS[3]]),
 }
