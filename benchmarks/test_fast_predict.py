@@ -70,7 +70,9 @@ def openvino_peers(monkeypatch):
 
         def predict(queue, size, titles):
             chosen = np.empty(len(titles), dtype=np.int64)
-            queue.set_callback(lambda request, rows: chosen.put(rows, request.get_output_tensor().data.argmax(1)))
+            queue.set_callback(
+                lambda request, rows: chosen.put(rows, request.get_output_tensor().data.argmax(1))
+            )
             for rows, batch in sorted_batches(tokenizer, titles, size):
                 queue.start_async(batch, rows)
             queue.wait_all()

@@ -26,9 +26,29 @@ inline Lanes<Real> upper_tail(Lanes<Real> size, Lanes<Real> bell) {
   }
 }
 
+// The normal distribution's mass below x, from a polynomial. It gives GELU within 2e-4 for |x| <= 4, and beyond that
+// within 5e-5 |x|, in a third of the time.
+inline Lanes<float> rough_mass_below(Lanes<float> x) {
+  constexpr float kCoefficients[] = {2.258878311e-08, -1.588858880e-06, 4.776456933e-05, -8.121946455e-04,
+                                     8.763728683e-03, -6.455450202e-02, 3.978703379e-01};
+  const Lanes<float> bounded = -larger(-larger(x, splat(-4.0f)), splat(-4.0f));
+  Lanes<float> series{};
+#pragma GCC unroll 7
+  for (const float coefficient : kCoefficients) series = series * (bounded * bounded) + coefficient;
+  return 0.5f + bounded * series;
+}
+
 template <class Stored, class Real = RealOf<Stored>>
 __attribute__((flatten)) void gelu_block(const Stored* inputs, Stored* outputs, Stored* slopes, int64_t begin,
                                          int64_t end) {
+  if constexpr (std::is_same_v<Stored, BFloat16>) {
+    if (!slopes) {  // for prediction, where bfloat16 rounds more than this does
+      return for_each_vector<float>(begin, end, [=](int64_t start, int count) {
+        const Lanes<float> x = load(inputs + start, count);
+        store(outputs + start, x * rough_mass_below(x), count);
+      });
+    }
+  }
   for_each_vector<Real>(begin, end, [=](int64_t start, int count) {
     const Lanes<Real> x = load(inputs + start, count), bell = exp_nonpositive<Real>(Real(-0.5) * x * x);
     const Lanes<Real> tail = upper_tail<Real>(larger(x, -x), bell), below = x < 0 ? tail : 1 - tail;

@@ -110,6 +110,16 @@ def test_gelu(dtype, size, spread):
     )
 
 
+@pytest.mark.skipif(INTERPRETING, reason="for the C++ kernel")
+def test_gelu_for_prediction_is_within_the_rounding_of_bfloat16():
+    values = torch.linspace(-20, 20, 4001).bfloat16()
+    expected = F.gelu(values.double())
+    assert (
+        (layers.gelu(values, fused=True) - expected).abs()
+        <= 2**-8 * expected.abs() + 5e-5 * values.abs().clamp_min(5)
+    ).all()
+
+
 @given(dtypes, st.integers(1, 200), st.integers(1, 150), st.integers(1, 150))
 def test_linear(dtype, rows, width, outputs):
     affine = inputs(torch.promote_types(dtype, torch.float32), (outputs, width), outputs)
