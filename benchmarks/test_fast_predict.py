@@ -104,4 +104,4 @@ def test_fast_predict(compare, openvino_peers):
     others["ours without the shortcut"] = partial(Predictor(model).answers, Texts(titles))
     others["ours without --fast"] = partial(usual.predict, titles)
     case = f"{len(titles):,} titles, accuracy {accuracy:.4f}, with --fast {fast_accuracy:.4f}"
-    compare(case, partial(fast.predict, titles), others, group="predict --fast", rounds=3, warmup=0)
+    compare(case, partial(fast.predict, titles), others, group="predict --fast", rounds=5, warmup=0)

@@ -43,7 +43,9 @@ def fit_ngrams(
         """Yields each category's rows, whether they are its own, and their weights."""
         for category, size in enumerate(sizes):
             hard = rows_near[category].indices
-            others = np.setdiff1d(generator.choice(rows, sampled, replace=False), hard)
+            others = np.setdiff1d(
+                np.sort(generator.choice(rows, sampled, replace=False)), hard, assume_unique=True
+            )
             chosen = np.concatenate([hard, others])
             is_own = targets[chosen] == category
             importance = np.where(is_own, sizes.mean() / size, 1.0)

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 from scipy import sparse
+from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
@@ -17,7 +18,8 @@ def fit_svm(
     """Returns the weights [1, F], without the small ones, and the bias. A sample of rows uses few of the columns."""
     part, columns = _without_empty_columns(matrix[rows]) if is_sample else (matrix[rows], None)
     svm = LinearSVC(C=_COST, dual=True, tol=0.01, random_state=0)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    without_checks = config_context(assume_finite=True, skip_parameter_validation=True)
+    with without_checks, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         svm.fit(part, is_own, sample_weight=row_weights)
     kept = np.flatnonzero(np.abs(svm.coef_[0]) > _SMALLEST_WEIGHT)
     entries = svm.coef_[0, kept], kept if columns is None else columns[kept], [0, len(kept)]

@@ -1,5 +1,6 @@
 """An encoder and a head: titles in, a score per category out."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -14,6 +15,7 @@ from pgmwn_fast.models.heads import Head, Scores
 from pgmwn_fast.ops._encoder.dropout import draw_noise, dropped
 
 _INFERENCE_BATCH = {"cpu": 64, "cuda": 512}
+_INT8_TOKENS_PER_THREAD = 192  # so that a layer's activations stay in the core's own cache
 _SAMPLE_DROPOUT = 0.2
 
 
@@ -66,6 +68,8 @@ class Classifier(nn.Module):
         if self.training:
             self.eval()
         packer, size = self.packer(tokens), _INFERENCE_BATCH[self.device.type]
+        if self.encoder.runs_in_int8() and len(tokens):
+            size = math.ceil(_INT8_TOKENS_PER_THREAD * torch.get_num_threads() / tokens.lengths.mean())
         for start in range(0, len(tokens), size):
             rows = slice(start, start + size)
             yield rows, packer.pack(tokens.select(rows)).to(self.device)
