@@ -16,6 +16,7 @@ from tests.tiny import demo_examples, tiny_job
 
 CASES = {
     "default": {},
+    "exact meta steps": {"exact_meta": True},
     "relevance": {"task": "relevance", "encoder_rate": 1e-3},
     "paper": {"recipe": "paper", "encoder_rate": 1e-2, "head_rate": 1e-2, "weight_net_rate": 1e-2},
     "general encoder": {"family": "deberta-v2"},
@@ -47,7 +48,7 @@ def assert_same_state(found, expected):
 
 def messages_sent_during_the_products(ranks):
     """For each of a step's large products, how many stretches of the gradient were on their way before it."""
-    job, sent, counts = tiny_job(ranks=ranks), [], []
+    job, sent, counts = tiny_job(ranks=ranks, exact_meta=True), [], []
     all_reduce, write = torch.distributed.all_reduce, sample_gradients.LinearRule.set_gradient
 
     def counted(tensor, **options):
