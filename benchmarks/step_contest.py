@@ -95,8 +95,8 @@ class Contest:
         pooled = (mask * (1 - segments))[..., None]
         is_first = self.model.encoder.pooling == "first"
         expected = states[:, 0] if is_first else (states * pooled).sum(1) / pooled.sum(1)
-        ((_, found),) = self.model.infer(self.examples.tokens.select(np.arange(8)))
-        assert (found.items - expected).norm() < 0.03 * expected.norm()
+        found = self.model.embeddings(self.examples.tokens.select(np.arange(8)))
+        assert (found - expected).norm() < 0.03 * expected.norm()
         self.stock.train()
 
     def batch(self, rows):
