@@ -63,6 +63,10 @@ class ModernBertEncoder(PackedEncoder):
         is_far = distances(self.words.device).abs() > model.config.sliding_window
         self.distance_bias = self.words.new_zeros(heads, len(is_far)).masked_fill_(is_far, -torch.inf)
 
+    def runs_in_int8(self) -> bool:
+        """Never: int8 leaves ModernBERT-base's gradient with a cosine of only 0.58 to that in float32."""
+        return False
+
     def run_layers(
         self, run: PackedPass, lookups: dict[Tensor, Tensor], positions: Tensor, marks: Tensor
     ) -> Tensor:

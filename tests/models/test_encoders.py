@@ -113,3 +113,9 @@ def test_folder_without_tokenizer_or_weights_is_refused(tmp_path):
     config.save_pretrained(tmp_path / "short")
     with pytest.raises(UserError, match="lacks 16 of its weights"):
         load_encoder(str(tmp_path / "short"), "mean")
+
+
+def test_modernbert_never_multiplies_in_int8():
+    encoder = wrap_encoder(tiny_model("modernbert"), "mean")
+    expected, encoder.int8 = embed(encoder, TOKENIZER), True
+    assert torch.equal(embed(encoder, TOKENIZER), expected)
