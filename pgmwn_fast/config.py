@@ -169,7 +169,7 @@ class TrainConfig:
         "DIR", "start from this model, whose categories match by name", python=True, compare=False
     )
     corrections: list[Path] | None = _data(
-        "FILE", "label_audit.csv or unlabelled.csv, with reviewed_category filled in", compare=False
+        "FILE", "review_queue.csv or another file of a run, with reviewed_category filled in", compare=False
     )
     seed: int = _run("N", "of the split and of training", _within(0, 2**63 - 1), default=0, compare=False)
     checkpoint_seconds: float = _run(

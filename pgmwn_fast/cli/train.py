@@ -58,6 +58,11 @@ def _print_result(result: "TrainResult", folder: Path) -> None:
         if part is not None:
             scores = [f"{key} {value:.3f}" for key, value in part.metrics.items() if isinstance(value, float)]
             print(f"{name}:", ", ".join(scores))
+    if result.valid or result.test:
+        print("These scores measure agreement with your labels, the wrong ones too.")
+    true_accuracy = result.metrics["estimated_true_accuracy"]
+    if true_accuracy is not None:
+        print(f"Judged by the reviews, the accuracy against the true labels is about {true_accuracy:.0%}.")
     new_rows = result.metrics["new_rows"]
     if new_rows is not None:
         name, intervals = next(iter(new_rows["intervals"].items()))
@@ -68,6 +73,7 @@ def _print_result(result: "TrainResult", folder: Path) -> None:
             f"seen, and {new_rows['seen_once_category_share']:.1%} one that it has seen once."
         )
     print(f"The model, metrics.json and label_audit.csv are in {folder}")
+    print("To improve it, fill in the top of review_queue.csv, and train again with that as --corrections.")
     unlabelled = result.splits.data.catalogue.unlabelled
     if unlabelled:
         print(f"unlabelled.csv has suggestions for the {len(unlabelled)} rows with no label.")

@@ -29,7 +29,18 @@ _PARTS = {
     "valid": ("valid", "validation", "val", "dev"),
     "test": ("test", "testing"),
 }
-_COLUMNS = ("titles", "labels", "row_numbers", "ids", "groups", "queries", "locales", "parts", "reviewed")
+_COLUMNS = (
+    "titles",
+    "labels",
+    "row_numbers",
+    "ids",
+    "groups",
+    "queries",
+    "locales",
+    "parts",
+    "reviewed",
+    "labels_before_review",
+)
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +66,7 @@ class Catalogue:
     # The repr is what --resume compares, so it has the same fields in every release.
     reviewed: list[bool] | None = field(default=None, repr=False)
     """Whether a person has checked the label."""
+    labels_before_review: list[str] | None = field(default=None, repr=False)
     unlabelled: "Catalogue | None" = field(default=None, repr=False)
     """The records that have text and no label."""
 

@@ -47,7 +47,8 @@ def with_corrections(data: Catalogue, paths: Sequence[Path], known: Sequence[str
                 )
     changed = sum(label_key(labels[row]) != label_key(rows.labels[row]) for row in first_review)
     logger.info("--corrections: %d rows were reviewed, and %d have a new label.", len(first_review), changed)
-    corrected = replace(rows, labels=labels, reviewed=[row in first_review for row in range(len(rows))])
+    reviewed = [row in first_review for row in range(len(rows))]
+    corrected = replace(rows, labels=labels, reviewed=reviewed, labels_before_review=rows.labels)
     return corrected.labelled("--data")
 
 

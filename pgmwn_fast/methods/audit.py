@@ -22,6 +22,11 @@ class Audit(NamedTuple):
     def most_suspect_first(self) -> np.ndarray:
         return np.argsort(-self.suspicions, kind="stable")
 
+    def suspects(self, labels: np.ndarray) -> np.ndarray:
+        """Lists the rows for which the model prefers another category than their label, most suspect first."""
+        rows = np.flatnonzero((self.suspicions > 0.5) & (self.suggestions != labels))
+        return rows[np.argsort(-self.suspicions[rows], kind="stable")]
+
 
 @torch.no_grad()
 def audit_labels(

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pgmwn_fast.ops._weighting.history import History, blended_probabilities, margin_distances
 
-_KEPT_CATEGORIES = 4
+KEPT_CATEGORIES = 4
 
 
 class PastVisits(NamedTuple):
@@ -21,6 +21,16 @@ class PastVisits(NamedTuple):
 
     def select(self, rows: np.ndarray | slice) -> "PastVisits":
         return PastVisits(*(column[rows] for column in self))
+
+    def followed_by(self, later: "PastVisits") -> "PastVisits":
+        """Adds the `later` visits. A row that has one takes its probabilities."""
+        is_later = later.visits[:, None] > 0
+        return PastVisits(
+            self.visits + later.visits,
+            self.margin_sums + later.margin_sums,
+            np.where(is_later, later.probabilities, self.probabilities),
+            np.where(is_later, later.categories, self.categories),
+        )
 
     def likeliest_categories(self, targets: np.ndarray) -> np.ndarray:
         """Returns [n, kept]. A row that has not been visited has only its own."""
@@ -43,7 +53,7 @@ class RowHistory(nn.Module):
 
     def __init__(self, rows: int, categories: int) -> None:
         super().__init__()
-        kept = min(_KEPT_CATEGORIES, categories)
+        kept = min(KEPT_CATEGORIES, categories)
         self.register_buffer("visits", torch.zeros(rows))
         self.register_buffer("margin_sums", torch.zeros(rows))
         self.register_buffer("epoch_margins", torch.zeros(rows))

@@ -26,6 +26,8 @@ class Recipe:
     """Judge a row by its margin averaged over the epochs, and draw meta batches from the better rows."""
     soft_labels: bool = True
     """From its second visit, what a row's given label loses in weight goes to the model's own label."""
+    label_model: bool = True
+    """Before training, let reviews and the category names replace labels that are wrong in groups."""
     meta_every: int = 8
     """Steps per meta step; 0 for none. In between, the priors alone train the weight net."""
     exact_meta: bool = False
@@ -91,6 +93,7 @@ RECIPES = {
         live_categories=True,
         weighting="paper",
         use_history=False,
+        label_model=False,
         soft_labels=False,
         meta_every=1,
         exact_meta=True,
@@ -114,6 +117,7 @@ RECIPES = {
 _PAIRS = Recipe(
     pooling="query",
     head="pair",
+    label_model=False,
     encoder_rate=5e-5,
     word_rate=5e-5,
     token_dropout=0.0,
@@ -144,6 +148,7 @@ _RELEVANCE_RECIPES = {
 TASKS = ("categorize", "relevance")
 
 _BASELINE = {
+    "label_model": False,
     "soft_labels": False,
     "ngram_weight": 0.0,
     "simcse_epochs": 0,
@@ -179,6 +184,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "no-meta-gradient": {"meta_every": 0},
     "exact-meta": {"exact_meta": True},
     "no-soft-labels": {"soft_labels": False},
+    "no-label-model": {"label_model": False},
     "no-ngrams": {"ngram_weight": 0.0},
     "awp": {"awp": AWP_GAMMA},
     "multi-dropout": {"dropout_samples": 5},

@@ -23,6 +23,7 @@ from pgmwn_fast.methods.categorize import Examples
 from pgmwn_fast.methods.history import PastVisits
 from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.ops import backends
+from pgmwn_fast.pipeline.relabelling import Relabelling
 from pgmwn_fast.pipeline.result import TrainResult
 from pgmwn_fast.pipeline.stages import examples_of
 from pgmwn_fast.training.hardware import return_freed_memory
@@ -39,7 +40,10 @@ class Trained:
     model: TrainedModel
     audit: Audit
     past: PastVisits
-    """Of every row of `splits.data`."""
+    """Of every row of `splits.data`, under its given label."""
+    weights: np.ndarray
+    """Of every row under the label that it was trained with."""
+    relabelling: Relabelling | None
     ranks: int
     progress: dict[str, Any]
 
@@ -53,21 +57,30 @@ def finish(trained: Trained) -> TrainResult:
         tail = LongTail.of(data, splits.data.targets)
         change.undo(model.classifier)
     complete(trained, splits.training_rows)
-    valid, test = score_unseen(predictor, splits, tail)
+    drawn = trained.relabelling.drawn if trained.relabelling else None
+    valid, test = true_valid, true_test = score_unseen(predictor, drawn or splits, tail)
+    if drawn is not None:  # those were scores against stand-ins for the true labels
+        valid, test = (
+            _evaluate(predictor, part, part.tokens, tail) if part and found else None
+            for part, found in ((splits.valid, true_valid), (splits.test, true_test))
+        )
+    estimated_on = drawn and (true_test or true_valid)
     if change is not None:
         change.apply(model.classifier)
         complete(trained, splits.learned_rows)
     if splits.test and not splits.test.is_held_out:
-        test = _evaluate(predictor, splits.test, splits.test.tokens, tail)
+        test = true_test = _evaluate(predictor, splits.test, splits.test.tokens, tail)
     if data.unlabelled:
         logger.info("Suggesting labels for the %d rows that have none.", len(data.unlabelled))
     suggestions = predictor.answers(data.unlabelled.texts if data.unlabelled else Texts([]))
-    device, calibrated_on = model.classifier.device, test if splits.test_includes_valid else valid
+    device, calibrated_on = model.classifier.device, true_test if splits.test_includes_valid else true_valid
     metrics = {
         "test": test.metrics if test else None,
         "valid": valid.metrics if valid else None,
         "new_rows": tail and _new_rows(splits, tail, {"test": test, "valid": valid}),
-        "automatic_acceptance": _automatic_acceptance(calibrated_on or test, test or valid),
+        "automatic_acceptance": _automatic_acceptance(calibrated_on or true_test, true_test or true_valid),
+        "label_model": trained.relabelling.summary if trained.relabelling else None,
+        "estimated_true_accuracy": estimated_on.metrics["micro_accuracy"] if estimated_on else None,
         "rows": {"read": data.rows_read, "used": len(data), "skipped": data.rows_read - len(data)},
         "categories": len(model.card.categories),
         "backends": backends(device),
@@ -77,7 +90,17 @@ def finish(trained: Trained) -> TrainResult:
         **trained.progress,
         "settings": trained.config.settings(),
     }
-    return TrainResult(trained.config, splits, predictor, valid, test, trained.audit, suggestions, metrics)
+    return TrainResult(
+        trained.config,
+        splits,
+        predictor,
+        valid,
+        test,
+        trained.audit,
+        trained.relabelling,
+        suggestions,
+        metrics,
+    )
 
 
 def complete(trained: Trained, rows: np.ndarray) -> None:
@@ -86,10 +109,9 @@ def complete(trained: Trained, rows: np.ndarray) -> None:
     model.ngrams = None
     return_freed_memory()
     if weight:
-        examples, past = examples_of(trained.splits.data).select(rows), trained.past.select(rows)
-        add_ngrams(
-            model, examples, trained.splits.names, trained.audit.weights[rows], past, trained.config.seed
-        )
+        splits = trained.relabelling.likeliest if trained.relabelling else trained.splits
+        examples, past = examples_of(splits.data).select(rows), trained.past.select(rows)
+        add_ngrams(model, examples, splits.names, trained.weights[rows], past, trained.config.seed)
         model.card = replace(model.card, ngram_weight=weight)
     return_freed_memory()
 

@@ -1,5 +1,6 @@
 """Runs PGMWN's Algorithm 1: splits the rows, trains each stage and audits the labels. Every rank does this."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,12 +17,15 @@ from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.models.weight_change import WeightChange, copy_weights
 from pgmwn_fast.pipeline.finishing import Trained, finish
 from pgmwn_fast.pipeline.initial_model import encoder_name, fingerprint, initial_model
+from pgmwn_fast.pipeline.relabelling import Relabeller, Relabelling
 from pgmwn_fast.pipeline.result import TrainResult
 from pgmwn_fast.pipeline.stages import Stages, examples_of
 from pgmwn_fast.pipeline.warm_start import WarmStart
 from pgmwn_fast.training.checkpoints import Checkpoints, saved_origins
 from pgmwn_fast.training.hardware import choose_device
 from pgmwn_fast.training.ranks import ALONE, Ranks
+
+_RELABELLED = "-relabelled"
 
 
 def fit(config: TrainConfig, inputs: Inputs) -> TrainResult:
@@ -44,35 +48,52 @@ def train(
         splits = Splits.of(inputs, partition, model.card.categories, model.tokenizer, model.card.max_tokens)
         if len(splits.held_out_rows) and model.held_out_change is not None:
             model.held_out_change.undo(model.classifier)  # so that an earlier model has not seen them
+        began_with = (
+            set()
+            if checkpoint_folder is None
+            else ranks.from_first(lambda: set(saved_origins(checkpoint_folder)))
+        )
+        origin = _origin(model, splits.data.tokens, began_with) if checkpoint_folder else ""
+        model.classifier.encoder.int8 = config.amp and config.int8
+
+        relabelling = None
+        if config.chosen_recipe.label_model and origin not in began_with:  # a stopped run goes on as it began
+            relabeller = Relabeller(model, splits, ranks, config.seed, is_pretrained=start.model is None)
+            if origin + _RELABELLED in began_with or relabeller.has_evidence():
+                relabelling, origin = relabeller.run(), origin + _RELABELLED
+            del relabeller  # and its embeddings
         checkpoints = None
         if checkpoint_folder is not None:
-            checkpoints = _open_checkpoints(checkpoint_folder, config, model, splits.data.tokens, ranks)
+            checkpoints = Checkpoints(checkpoint_folder, config.checkpoint_seconds, origin, ranks)
         start.place_new_categories(model, splits)
-        return _run_stages(Stages(config, model, splits, checkpoints, ranks), start)
+        stages = Stages(config, model, relabelling.likeliest if relabelling else splits, checkpoints, ranks)
+        return _run_stages(stages, start, splits, relabelling)
 
 
-def _open_checkpoints(
-    folder: Path, config: TrainConfig, model: TrainedModel, tokens: Tokens, ranks: Ranks
-) -> Checkpoints:
-    """A run that began with its encoder padded goes on so. Formats 1 and 2 ran MPNet and ModernBERT that way."""
+def _origin(model: TrainedModel, tokens: Tokens, began_with: Collection[str]) -> str:
+    """Names the model that the run starts from, for its checkpoints.
+
+    A run that began with its encoder padded goes on so. Formats 1 and 2 ran MPNet and ModernBERT that way.
+    """
     encoder = model.classifier.encoder
-    if not isinstance(encoder, GeneralEncoder):
+    if began_with and not isinstance(encoder, GeneralEncoder):
         as_padded = fingerprint(GeneralEncoder(encoder.to_transformers(), encoder.pooling), tokens)
-        if ranks.from_first(lambda: as_padded in saved_origins(folder)):
+        if as_padded in began_with or as_padded + _RELABELLED in began_with:
             model.run_padded()
-    return Checkpoints(
-        folder, config.checkpoint_seconds, fingerprint(model.classifier.encoder, tokens), ranks
-    )
+    return fingerprint(model.classifier.encoder, tokens)
 
 
-def _run_stages(stages: Stages, start: WarmStart) -> Trained:
-    """Trains, audits, and goes on with the labels judged: for any further epochs, and then on the held-out rows."""
-    model, splits, token_ids = stages.model, stages.splits, stages.splits.token_ids()
+def _run_stages(stages: Stages, start: WarmStart, splits: Splits, relabelling: Relabelling | None) -> Trained:
+    """Trains, audits, and goes on with the labels judged: for any further epochs, and then on the held-out rows.
+
+    `splits` have the given labels, and those of `stages` the labels to train on.
+    """
+    model, token_ids = stages.model, splits.token_ids()
+    is_replaced = stages.splits.data.targets != splits.data.targets
     classifier = model.classifier
     classifier.encoder.train_only_tokens(token_ids)
-    classifier.encoder.int8 = stages.config.amp and stages.config.int8
-    job, progress = stages.run(start)
-    audit, past = audit_labels(model, job, examples_of(splits.data), splits.training_rows)
+    job, progress = stages.run(start, relabelling.first_visits if relabelling else None, is_replaced)
+    audit, past = audit_labels(model, job, examples_of(stages.splits.data), splits.training_rows)
     weight_net, main_epochs = job.reweighter.weight_net, len(progress["epochs"])
     steps_left = stages.steps_left(job, progress)
     del job  # and its flat buffers
@@ -83,6 +104,7 @@ def _run_stages(stages: Stages, start: WarmStart) -> Trained:
     change, steps = None, 0
     if len(splits.held_out_rows):
         earlier, is_new = model.held_out_change, start.is_new(splits, splits.held_out_rows)
+        is_new |= is_replaced[splits.held_out_rows]
         changed_ids = token_ids if earlier is None else np.union1d(token_ids, earlier.token_ids)
         before = copy_weights(classifier, changed_ids)
         if earlier is not None:  # much cheaper than to learn those rows again
@@ -93,5 +115,10 @@ def _run_stages(stages: Stages, start: WarmStart) -> Trained:
         change = WeightChange.since(before, classifier, changed_ids)
     progress = progress | {"held_out_steps": steps, "int8": classifier.encoder.runs_in_int8()}
     classifier.encoder.int8 = False  # the model is scored as it will be used
+    weights = audit.weights
+    if relabelling is not None:
+        audit, past = relabelling.verdict.of_given_labels(audit, past, is_replaced, relabelling.is_calibrated)
     model.record = start.record_after(splits, model.card.categories, past, change)
-    return Trained(stages.config, splits, model, audit, past, stages.ranks.count, progress)
+    return Trained(
+        stages.config, splits, model, audit, past, weights, relabelling, stages.ranks.count, progress
+    )

@@ -8,6 +8,7 @@ from pgmwn_fast.data.splits import Splits
 from pgmwn_fast.inference.evaluation import Evaluation
 from pgmwn_fast.inference.predictor import Answers, Predictor
 from pgmwn_fast.methods.audit import Audit
+from pgmwn_fast.pipeline.relabelling import Relabelling
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class TrainResult:
     test: Evaluation | None
     audit: Audit
     """Of every row of `splits.data`."""
+    relabelling: Relabelling | None
+    """What the label model found, if it ran."""
     suggestions: Answers
     """For the rows with no label."""
     metrics: dict[str, Any]

@@ -56,8 +56,13 @@ class Stages:
     checkpoints: Checkpoints | None
     ranks: Ranks
 
-    def run(self, start: WarmStart) -> tuple[CategorizeJob, dict[str, Any]]:
-        """Trains `model` in place, up to the audit. Returns the main stage's job and its summary."""
+    def run(
+        self, start: WarmStart, first_visits: PastVisits | None, is_replaced: np.ndarray
+    ) -> tuple[CategorizeJob, dict[str, Any]]:
+        """Trains `model` in place, up to the audit. Returns the main stage's job and its summary.
+
+        `first_visits` and `is_replaced` are the label model's opinion of every row, and where it changed the target.
+        """
         splits, recipe = self.splits, self.config.chosen_recipe
         message = "Training on %d rows in %d categories; validating on %d."
         logger.info(message, len(splits.training_rows), len(splits.names), len(splits.valid))
@@ -67,11 +72,15 @@ class Stages:
         self._run_simcse()
         shared = self._learning(splits.training_rows)
         job: CategorizeJob
+        rows = splits.training_rows
         if start.model is None:
             job = CategorizeJob(*shared, self._trusted(), self.ranks)
         else:
-            earlier = start.earlier_history(splits, self.model.card.categories)
+            earlier = start.earlier_history(splits, self.model.card.categories, is_replaced[rows])
             job = ContinuedJob(*shared, self._trusted(), self.ranks, earlier, self.config.epochs is not None)
+        if first_visits is not None:
+            history = job.objective.history
+            history.restore(history.past().followed_by(first_visits.select(rows)), splits.data.targets[rows])
         steps = self._training_steps(job)
         if recipe.weighting == "prior":  # the rest is left to `train_longer`. The baselines run as published
             steps = min(steps, self._default_steps(job))

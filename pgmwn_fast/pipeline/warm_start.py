@@ -130,12 +130,14 @@ class WarmStart:
         is_new, reviewed = self._places_in_record(splits, rows) < 0, splits.data.catalogue.reviewed
         return is_new if reviewed is None else is_new | np.array(reviewed)[rows]
 
-    def earlier_history(self, splits: Splits, categories: Sequence[str]) -> EarlierHistory | None:
-        """Looks up the training rows in the earlier model's record, if it has one."""
+    def earlier_history(
+        self, splits: Splits, categories: Sequence[str], is_replaced: np.ndarray
+    ) -> EarlierHistory | None:
+        """Looks up the training rows in the earlier record, if there is one. Those with a replaced label are new."""
         record = self.record
         if record is None:
             return None
-        saved = self._places_in_record(splits, splits.training_rows)
+        saved = np.where(is_replaced, -1, self._places_in_record(splits, splits.training_rows))
         likeliest = find_keys(_category_keys(categories), record.category_keys)[record.categories[saved]]
         probabilities = record.probabilities[saved] * (likeliest >= 0)  # -1 is a category that is gone
         past = PastVisits(

@@ -13,30 +13,43 @@ from pgmwn_fast.data.io.writing import write_table
 from pgmwn_fast.data.labels import PLACEHOLDERS
 from pgmwn_fast.inference.acceptance import CONFIDENCE_DIGITS
 from pgmwn_fast.pipeline.result import TrainResult
+from pgmwn_fast.pipeline.reviewing import review_queue
 from pgmwn_fast.report.findings import Findings
 from pgmwn_fast.report.page import write_page
 
 
 def write_result(folder: Path, result: TrainResult) -> None:
     result.predictor.model.save(folder)
-    _write_audit(folder / "label_audit.csv", result)
+    _write_audit(folder / "label_audit.csv", result, result.audit.most_suspect_first())
+    _write_audit(folder / "review_queue.csv", result, review_queue(result))
     _write_suggestions(folder / "unlabelled.csv", result)
-    write_report(folder / "report.html", result)
+    findings = findings_of(result)
+    _write_groups(folder / "label_groups.csv", findings)
+    write_page(folder / "report.html", findings, result.metrics)
     (folder / "metrics.json").write_text(json.dumps(result.metrics, indent=2) + "\n", encoding="utf-8")
 
 
 def write_report(path: Path, result: TrainResult) -> None:
+    write_page(path, findings_of(result), result.metrics)
+
+
+def findings_of(result: TrainResult) -> Findings:
     data, rows, categories = result.splits.data, result.splits.learned_rows, result.predictor.card.categories
-    held_out = result.test or result.valid
-    write_page(
-        path, Findings(data.catalogue, data.targets, rows, categories, result.audit, held_out), result.metrics
+    return Findings(data.catalogue, data.targets, rows, categories, result.audit, result.test or result.valid)
+
+
+def _write_groups(path: Path, findings: Findings) -> None:
+    header = ["rows", "category", "suggested_category", "telling_word", "example_1", "example_2", "example_3"]
+    records = (
+        [group["size"], group["category"], group["suggestion"], group["word"], *group["examples"]]
+        for group in findings.groups
     )
+    write_table(path, header, records)
 
 
-def _write_audit(path: Path, result: TrainResult) -> None:
-    """Writes every labelled row, most suspect first."""
+def _write_audit(path: Path, result: TrainResult, order: np.ndarray) -> None:
+    """Writes the labelled rows that `order` lists."""
     data, audit, categories = result.splits.data.catalogue, result.audit, result.predictor.card.categories
-    order = audit.most_suspect_first()
     columns: dict[str, Iterable[Any]] = {
         "category": (data.labels[row] for row in order),
         "weight": (round(float(weight), 4) for weight in audit.weights[order]),

@@ -13,6 +13,7 @@ from pgmwn_fast.inference.acceptance import precision_curve
 from pgmwn_fast.inference.evaluation import Evaluation
 from pgmwn_fast.inference.metrics import category_f1
 from pgmwn_fast.methods.audit import Audit
+from pgmwn_fast.methods.labels.groups import find_groups
 from pgmwn_fast.report.charts import Chart
 
 _MOST_SUSPECTS = 5000
@@ -59,9 +60,21 @@ class Findings:
 
     @cached_property
     def suspect_rows(self) -> np.ndarray:
-        """Lists the rows for which the model prefers another category, most suspect first."""
-        rows = np.flatnonzero((self.audit.suspicions > 0.5) & (self.audit.suggestions != self.targets))
-        return rows[np.argsort(-self.audit.suspicions[rows], kind="stable")]
+        return self.audit.suspects(self.targets)
+
+    @cached_property
+    def groups(self) -> list[dict[str, Any]]:
+        """Describes the suspects that share their label and their suggestion, the largest group first."""
+        return [
+            {
+                "size": group.size,
+                "category": self.categories[group.category],
+                "suggestion": self.categories[group.suggestion],
+                "word": group.word,
+                "examples": [self.data.shown(row) for row in group.examples],
+            }
+            for group in find_groups(self.data.titles, self.targets, self.audit)
+        ]
 
     @cached_property
     def _f1_and_counts(self) -> tuple[np.ndarray, np.ndarray]:

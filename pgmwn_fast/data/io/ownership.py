@@ -19,7 +19,8 @@ MODEL_FILES = (
 )
 RUN_FILES = (
     *MODEL_FILES,
-    *("label_audit.csv", "unlabelled.csv", "metrics.json", "report.html", "settings.toml", "identity.json"),
+    *("label_audit.csv", "review_queue.csv", "label_groups.csv", "unlabelled.csv"),
+    *("metrics.json", "report.html", "settings.toml", "identity.json"),
 )
 CARDS = ("model.json", "serving.json")
 """The files that describe a saved model and an exported one. Neither opens without its card."""
@@ -30,6 +31,7 @@ MOVING = ".unfinished-move"
 _MARKS = {
     "model.json": b'"format_version"',
     "serving.json": b'"text_columns"',
+    "label_groups.csv": b"suggested_category,telling_word,",
     "metrics.json": b'"train_steps"',
     "report.html": b"<code>metrics.json</code>",
     "settings.toml": b"recipe = ",
@@ -74,7 +76,7 @@ def refuse_losses(folder: Path, names: Collection[str], corrections: Sequence[Pa
             raise _not_ours(path.parent)
         if not path.exists():
             continue
-        if path.suffix == ".csv":
+        if path.suffix == ".csv" and path.name not in _MARKS:
             _refuse_typed_reviews(path, corrections)
         elif not (_has_mark(path) if path.name in _MARKS else has_card and path.is_file()):
             raise _not_ours(path)

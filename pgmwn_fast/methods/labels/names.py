@@ -1,0 +1,67 @@
+"""Sorts rows by the category names alone, and estimates whether that beats the given labels."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pgmwn_fast.methods.labels.beliefs import Beliefs, Prototypes, chunks
+
+_SCALE = 18.0
+_ROUNDS = 3
+# Names count for nothing below the first `_quality`, and in full from the second.
+_QUALITIES = (0.55, 0.7)
+_ACCURACY_PER_QUALITY = 0.87  # about, on the clean catalogues at hand
+_UNDERCOUNT = 1.5  # wrong labels also lower the quality, and so hide a part of themselves
+_SMALLEST_WRONG_SHARE = 0.04  # less is within the estimate's error
+
+
+class NameEvidence(NamedTuple):
+    beliefs: Beliefs
+    """From the names, without the labels."""
+    trust: float
+    """From 0 for codes and vague names, to 1 for names that describe their rows well."""
+    wrong_share: float
+    """Of the labels, the share that the names may overrule."""
+
+
+def name_evidence(vectors: Tensor, given: Tensor, names: Tensor) -> NameEvidence:
+    """Weighs `names` [C, D] against the labels `given` [n] of the rows `vectors` [n, D].
+
+    Where names and labels differ, either may be at fault. So the names' accuracy is estimated from signs that wrong
+    labels hardly change. By as much as their agreement with the labels falls short of that, the labels are wrong.
+    """
+    count, parts = len(names), list(chunks(len(vectors), len(names)))
+    by_name = beliefs = Beliefs.of(2 * _SCALE * vectors[part] @ names.T for part in parts)
+    for _ in range(_ROUNDS):  # each category moves from its name towards the rows that the name drew
+        prototypes = Prototypes(vectors, beliefs, count)
+        cosines = (prototypes.cosines(vectors[part], beliefs.select(part).dense(count)) for part in parts)
+        beliefs = Beliefs.of(
+            _SCALE * (vectors[part] @ names.T + to_means)
+            for part, to_means in zip(parts, cosines, strict=True)
+        )
+
+    chosen = beliefs.categories[:, 0]
+    quality = _quality(vectors, given, names, stayed=chosen == by_name.categories[:, 0])
+    low, high = _QUALITIES
+    trust = min(max((quality - low) / (high - low), 0.0), 1.0)
+    # Two standard errors more, so that a few rows cannot condemn their labels.
+    agreement = _share(chosen == given) + len(given) ** -0.5
+    shortfall = 1 - agreement / (_ACCURACY_PER_QUALITY * max(quality, low))
+    wrong_share = trust * min(_UNDERCOUNT * shortfall, _share(chosen != given))
+    return NameEvidence(beliefs, trust, wrong_share if wrong_share >= _SMALLEST_WRONG_SHARE else 0.0)
+
+
+def _quality(vectors: Tensor, given: Tensor, names: Tensor, stayed: Tensor) -> float:
+    """Multiplies two shares of the rows: those whose category's mean is nearest to its own name, and those that
+    `stayed` with their nearest name when the categories moved."""
+    count = len(names)
+    means = F.normalize(Prototypes(vectors, Beliefs.certain(given), count).sums)
+    nearest_names = torch.cat([(means[part] @ names.T).argmax(1) for part in chunks(count, count)])
+    has_own_name = nearest_names == torch.arange(count)
+    return _share(has_own_name[given[given >= 0]]) * _share(stayed)
+
+
+def _share(flags: Tensor) -> float:
+    return float(flags.float().mean())
