@@ -11,7 +11,6 @@ from torch import nn
 
 from pgmwn_fast import Reweighter
 from pgmwn_fast.meta import LossWeightNet
-from pgmwn_fast.meta.tape.recorders import RECHECK_EVERY
 
 from .peers import higher_step
 from .workloads import bert_config, classifier_losses, padded_batch, titles
@@ -80,13 +79,12 @@ def test_reweighter_step(compare, device, name):
     found, expected = (torch.cat([p.grad.flatten() for p in side[3].parameters()]) for side in (ours, theirs))
     assert (found - expected).norm() < 0.02 * expected.norm()
 
-    # The median leaves out the steps that check the tape again, which become one in RECHECK_EVERY.
     is_slow = "BERT" in name and device.type == "cpu"
     compare(
         name,
         our_step,
         {"higher": their_step},
         group="Reweighter step",
-        rounds=5 if is_slow else RECHECK_EVERY // 4,
+        rounds=5 if is_slow else 16,
         warmup=3,
     )

@@ -1,7 +1,7 @@
 """The meta step: Eq. 19-21 of PGMWN, which are also those of Meta-Weight-Net."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from pgmwn_fast.meta.batch_gradients import BatchGradients
 from pgmwn_fast.meta.direction import Direction, flat_meta_direction, meta_direction
+from pgmwn_fast.meta.optimizer_link import OptimizerLink, SharedOptimizerLink
 from pgmwn_fast.meta.parts import ForwardBackward, SplitBatch
 from pgmwn_fast.meta.perturbation import WeightPerturbation
 from pgmwn_fast.meta.tape.recorders import StockRecorder, record_own_tape
@@ -82,24 +83,24 @@ class Reweighter:
         self.model, self.optimizer = model, optimizer
         self._loss_fn, self._meta_loss_fn = loss_fn, meta_loss_fn or loss_fn
         self._features_fn, self._repeated_loss_fn = features_fn, repeated_loss_fn
-        self._parameters = list(model.parameters())
         self._meta_parameters = None if meta_parameters is None else set(meta_parameters)
-        # Existing gradients are written in place, since they may be views of a flat buffer.
-        self._gradients: dict[Tensor, Tensor] = {p: p.grad for p in self._parameters if p.grad is not None}
-        is_double = any(parameter.dtype == torch.float64 for parameter in self._parameters)
+        self.scaler = scaler or torch.amp.GradScaler(enabled=False)
+        has_own_tape = getattr(model, "records_own_tape", False)
+        self._link = (OptimizerLink if has_own_tape else SharedOptimizerLink)(model, optimizer, self.scaler)
+        self._device = device = self._link.trained_groups()[0][0][0].device
+        is_double = any(parameter.dtype == torch.float64 for parameter in self._link.parameters)
         self._dtype = dtype = torch.float64 if is_double else torch.float32
-        self._device = device = self._trained_groups()[0][0][0].device
         self.weight_net = LossWeightNet().to(device, dtype) if weight_net is None else weight_net
         self._net_parameters = [p for p in self.weight_net.parameters() if p.requires_grad]
         if weight_optimizer is None and self._net_parameters:
             weight_optimizer = torch.optim.Adam(self._net_parameters, lr=1e-3)
         self.weight_optimizer = weight_optimizer
-        self.scaler = scaler or torch.amp.GradScaler(enabled=False)
         self.mean_square = RunningMean().to(device, dtype)
         """Of the meta-gradient, for `meta_strength`."""
         self._meta_strength, self._priors_every_step = meta_strength, priors_every_step
         self._one = torch.ones((), device=device, dtype=dtype)
-        self._record = record_own_tape if getattr(model, "records_own_tape", False) else StockRecorder(tape)
+        stock = None if has_own_tape else StockRecorder(model, tape, device)
+        self._record, self._one_step = (stock, stock.one_step) if stock else (record_own_tape, nullcontext)
 
     def step(
         self, batch: Any, meta_batch: Any = None, *, perturbation: WeightPerturbation | None = None
@@ -109,19 +110,38 @@ class Reweighter:
         With a `perturbation`, the update takes its gradient from a second pass at perturbed model weights, and its
         sample weights from the first.
         """
-        if torch.is_autocast_enabled(self._device.type):
-            raise ValueError("step() runs backward passes too: move the autocast block into loss_fn")
-        if meta_batch is None:
-            result = self._plain_step(batch)
-        elif self._meta_parameters is None:
-            result = self._meta_step(batch, meta_batch)
-        else:
-            result = self._approximate_meta_step(batch, meta_batch, self._meta_parameters)
-        if perturbation is not None:
-            self._perturbed_pass(batch, result.coefficients, perturbation)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
+        self._refuse_autocast()
+        with self._link.updating(), self._one_step():
+            if meta_batch is None:
+                result = self._plain_step(batch)
+            elif self._meta_parameters is None:
+                result = self._meta_step(batch, meta_batch)
+            else:
+                result = self._approximate_meta_step(batch, meta_batch, self._meta_parameters)
+            if perturbation is not None:
+                self._perturbed_pass(batch, result.coefficients, perturbation)
         return result
+
+    def scores(self, batch: Any, meta_batch: Any) -> Tensor:
+        """Returns [N]: each sample's gradient dotted with that of the mean meta loss, at the current weights.
+
+        A sample with a positive score lowers the meta loss when it is trained on. The gradients are by all that the
+        optimizer trains. No weight, gradient, running statistic or random state changes.
+        """
+        self._refuse_autocast()
+        parameters, scale = [p for group, _ in self._trained_groups() for p in group], self._loss_scale()
+        gpus, buffers = [self._device] if self._device.type == "cuda" else [], list(self.model.buffers())
+        with torch.random.fork_rng(gpus), torch.enable_grad(), _replaced({}, buffers), self._one_step():
+            gradients = BatchGradients(self._passes(batch), self._record, parameters, scale)
+            with _replaced({}, buffers):
+                _, direction = self._direction(
+                    SplitBatch.of(meta_batch), gradients, parameters, self._one * scale
+                )
+            return gradients.dots(direction).sum(1) / scale / scale
+
+    def _refuse_autocast(self) -> None:
+        if torch.is_autocast_enabled(self._device.type):
+            raise ValueError("Reweighter runs backward passes too: move the autocast block into loss_fn")
 
     def state_dict(self) -> dict[str, Any]:
         """Returns all that a checkpoint needs besides the model and its optimizer."""
@@ -150,16 +170,16 @@ class Reweighter:
         return StepResult(losses, weighting.weights.detach(), features, None, coefficients)
 
     def _perturbed_pass(self, batch: Any, coefficients: Tensor, perturbation: WeightPerturbation) -> None:
-        used = [p for p in self._parameters if p.grad is not None]
-        moved = {p: perturbation.overwrite(self._gradients[p], p) for p in used}
+        used = [p for p in self._link.parameters if p.grad is not None]
+        moved = {p: perturbation.overwrite(self._link.gradient_of(p), p) for p in used}
         if not SplitBatch.of(batch).is_whole:  # its gradients arrive while these weights are still in use
             moved = {parameter: weights.clone() for parameter, weights in moved.items()}
         with _replaced(moved, list(self.model.buffers())):
             self._backward(self._passes(batch, perturbation.loss_fn), coefficients, used)
 
     def _backward(self, passes: ForwardBackward, coefficients: Tensor, parameters: Sequence[Tensor]) -> None:
-        out = {parameter: self._gradient_of(parameter) for parameter in parameters}
-        self._publish_gradients(passes.backward(self.scaler.scale(coefficients / len(coefficients)), out))
+        out = {parameter: self._link.gradient_of(parameter) for parameter in parameters}
+        self._link.publish(passes.backward(self.scaler.scale(coefficients / len(coefficients)), out))
 
     def _meta_step(self, batch: Any, meta_batch: Any) -> StepResult:
         groups = self._trained_groups()
@@ -170,7 +190,7 @@ class Reweighter:
         weighting = self._weigh(features, losses)
 
         # Eq. 19. The virtual weights take the place of the gradient that they are made from.
-        virtual = {parameter: self._gradient_of(parameter) for parameter in parameters}
+        virtual = {parameter: self._link.gradient_of(parameter) for parameter in parameters}
         gradients.weighted_grad(weighting.coefficients.detach() / len(losses), virtual)
         with torch.no_grad():
             for group, rate in groups:
@@ -182,7 +202,7 @@ class Reweighter:
         # Eq. 21, from the same tape.
         with torch.no_grad():
             weighting = self._weigh(features, losses)
-        self._publish_gradients(gradients.weighted_grad(weighting.coefficients / len(losses), virtual))
+        self._link.publish(gradients.weighted_grad(weighting.coefficients / len(losses), virtual))
         return StepResult(losses, weighting.weights, features, meta_loss, weighting.coefficients)
 
     def _approximate_meta_step(self, batch: Any, meta_batch: Any, chosen: set[Tensor]) -> StepResult:
@@ -243,22 +263,8 @@ class Reweighter:
         return ForwardBackward(SplitBatch.of(batch), self._device, first, again)
 
     def _trained_groups(self) -> list[tuple[list[Tensor], Any]]:
-        """Returns the parameters that the optimizer updates, itself or through a flat buffer, with their rates."""
-        groups = self.optimizer.param_groups
-        owner = {tensor: index for index, group in enumerate(groups) for tensor in group["params"]}
-        by_storage = {tensor.untyped_storage()._cdata: index for tensor, index in owner.items()}
-        members: dict[int, list[Tensor]] = {}
-        for parameter in self._parameters:
-            index = (
-                owner[parameter] if parameter in owner else by_storage.get(parameter.untyped_storage()._cdata)
-            )
-            if index is not None and parameter.requires_grad:
-                members.setdefault(index, []).append(parameter)
-        if not members:
-            raise ValueError("the optimizer holds no parameter of the model that requires a gradient")
-        rates = (groups[index]["lr"] for index in members)
-        rates = (rate.to(self._dtype) if isinstance(rate, Tensor) else rate for rate in rates)
-        return list(zip(members.values(), rates, strict=True))
+        groups = self._link.trained_groups()
+        return [(group, rate.to(self._dtype) if isinstance(rate, Tensor) else rate) for group, rate in groups]
 
     def _losses(self, loss_fn: LossFunction | None, batch: Any) -> tuple[Tensor, Any]:
         output = (loss_fn or self._loss_fn)(self.model, batch)
@@ -286,16 +292,6 @@ class Reweighter:
                 f"the weight net returned {list(coefficients.shape)} for losses of {list(losses.shape)}"
             )
         return weighting._replace(coefficients=coefficients.reshape(len(losses), -1).expand_as(losses))
-
-    def _gradient_of(self, parameter: Tensor) -> Tensor:
-        if parameter not in self._gradients:
-            self._gradients[parameter] = torch.zeros_like(parameter)
-        return self._gradients[parameter]
-
-    def _publish_gradients(self, used: set[Tensor]) -> None:
-        """Sets each `.grad`. As after `backward`, an unused parameter has none, and so no decay."""
-        for parameter in self._parameters:
-            parameter.grad = self._gradients[parameter] if parameter in used else None
 
     def _update_weight_net(self, weighting: Weighting, meta_gradient: Tensor) -> None:
         if self._meta_strength is not None:
@@ -354,7 +350,9 @@ def _replaced(values: Mapping[Any, Tensor], buffers: Sequence[Tensor]) -> Iterat
     try:
         for tensor, value in values.items():
             tensor.data = value
+        torch.clear_autocast_cache()  # its casts are of the other weights
         yield
     finally:
+        torch.clear_autocast_cache()
         for tensor, original in zip(values, originals, strict=True):
             tensor.data = original

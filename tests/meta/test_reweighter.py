@@ -93,7 +93,6 @@ def general_parameters(monkeypatch):
     return latest
 
 
-@pytest.mark.filterwarnings("error:the tape differs", "error:samples have begun")
 @pytest.mark.parametrize("name", STOCK_MODELS)
 def test_equals_second_order_autograd(name, each_device, general_parameters):
     build, inputs, is_fully_taped = STOCK_MODELS[name]
@@ -166,27 +165,19 @@ def test_head_that_starts_at_zero_does_not_hide_an_interaction():
         twins.check_step(vectors)
 
 
-def test_interaction_behind_a_gate_that_opens_is_reported():
-    def function(m, x):
-        hidden = m.a(x)
-        return (hidden - m.gate * hidden.mean(0)).tanh()
-
-    model = Custom(function, a=dense(), gate=0.0)
-    reweighter = Reweighter(model, torch.optim.SGD(model.parameters(), lr=RATE), cross_entropy)
-    batch = vectors(6), torch.randint(CLASSES, (6,))
-    reweighter.step(batch, batch)
-    model.gate = 1.0
-    with pytest.warns(UserWarning, match="begun to interact"):
-        for _ in range(2):
-            reweighter.step(batch, batch)
+def test_interaction_behind_a_gate_is_exact_from_the_step_that_it_opens():
+    twins = Twins(Custom(lambda m, x: ((h := m.a(x)) - m.gate * h.mean(0)).tanh(), a=dense(), gate=0.0))
+    for gate in (0.0, 0.0, 0.0, 1e-4, 0.0, 1.0):
+        for model in twins.models:
+            model.gate = gate
+        twins.check_step(vectors)
 
 
 def test_gradient_hook_that_the_tape_cannot_see_takes_the_general_path():
     twins = Twins(Custom(lambda m, x: m.a(x).tanh(), a=dense()))
     twins.models[0].a.weight.register_hook(lambda gradient: gradient * 3)
     batch = vectors(6).double(), torch.randint(CLASSES, (6,))
-    with pytest.warns(UserWarning, match="tape differs"):
-        result = twins.reweighter.step(batch, batch)
+    result = twins.reweighter.step(batch, batch)
     (result.weights * cross_entropy(twins.models[1], batch)).mean().backward()
     torch.testing.assert_close(twins.models[0].a.weight.grad, 3 * twins.models[1].a.weight.grad)
 
@@ -203,7 +194,7 @@ def test_backward_that_is_not_differentiable_is_refused():
             return gradient - gradient.mean(0)
 
     twins = Twins(Custom(lambda m, x: Opaque.apply(m.a(x)), a=dense()))
-    with pytest.warns(UserWarning), pytest.raises(RuntimeError, match="not differentiable"):
+    with pytest.raises(ValueError, match="not differentiable"):
         twins.check_step(vectors)
 
 
@@ -220,7 +211,6 @@ def test_our_weight_net_on_a_stock_model():
         twins.check_step(vectors, 12)
 
 
-@pytest.mark.filterwarnings("error:the tape differs")
 @pytest.mark.parametrize("name", ["mlp", "group norm", "batch norm", "bert"])
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16, torch.float16])
 def test_lower_precisions_stay_close(name, precision, each_device, general_parameters):

@@ -77,10 +77,21 @@ def test_good_names_overrule_labels_and_codes_do_not():
     def wrong_share(shop):
         return name_evidence(shop.vectors, shop.given, shop.names).wrong_share
 
-    named, coded = Shop(list(range(12)), has_names=True), Shop(list(range(12)))
-    assert wrong_share(coded) == wrong_share(Shop(has_names=True)) == 0
-    assert wrong_share(named) == pytest.approx(1 / 3, abs=0.1)
-    assert named.accuracy(named.queue(0)) > 0.85
+    named, coded = Shop(has_names=True), Shop()
+    assert wrong_share(named) == 0
+    for shop in (named, coded):  # rules that go by words which say nothing of the category
+        shop.given = shop.given.where(torch.rand(ROWS) < 0.5, torch.randint(4, (ROWS,)))
+    assert wrong_share(coded) == 0
+    assert wrong_share(named) > 0.3 and named.accuracy(named.queue(0)) > 0.9
+
+
+@given(st.integers(2, 5), st.integers(0, 1000))
+def test_a_few_codes_never_pass_for_names_by_chance(categories, seed):
+    torch.manual_seed(seed)
+    truth, centres = torch.arange(300) % categories, torch.randn(categories, 16)
+    labels = truth.where(torch.rand(300) < 0.3, torch.randint(categories, (300,)))
+    vectors = F.normalize(centres[truth] + 0.5 * torch.randn(300, 16))
+    assert name_evidence(vectors, labels, F.normalize(torch.randn(categories, 16))).wrong_share == 0
 
 
 def test_the_queue_visits_each_kind_before_it_repeats_one():

@@ -8,10 +8,18 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.graph import Node
 from torch.overrides import TorchFunctionMode
 
-from pgmwn_fast.meta.tape import Tape, affine_rules, linear_rules, nodes_of, record, recording
-from pgmwn_fast.meta.tape.rules import ConvolutionRule, ElementRule, LookupRule, Rule
+from pgmwn_fast.meta.tape import Call, Tape, affine_rules, linear_rules, nodes_of, record, recording
+from pgmwn_fast.meta.tape.rules import (
+    ConvolutionRule,
+    ElementRule,
+    LookupRule,
+    ProductRule,
+    Rule,
+    TransposedLinearRule,
+)
 
 # A reader takes a function's own arguments, and returns its data input and its rules, or None to leave the
 # call to the general path.
@@ -21,6 +29,13 @@ Sizes = int | Sequence[int]
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Reading:
     return (input, linear_rules(input, weight, bias)) if weight.dim() == 2 else None
+
+
+def _addmm(input: Any, mat1: Any = None, mat2: Any = None, **options: Any) -> Reading:
+    """GPT-2's linear layers, whose weights are [inputs, outputs]."""
+    if options or mat2 is None or input.dim() != 1 or not mat2.is_leaf:
+        return None
+    return mat1, [TransposedLinearRule(mat2, mat1), *affine_rules(None, input, input.shape)]
 
 
 def _embedding(
@@ -157,6 +172,7 @@ def _expand(input: Tensor, *sizes: Any, **options: Any) -> Reading:
 
 _READERS: dict[Callable[..., Any], Callable[..., Reading]] = {
     F.linear: _linear,
+    torch.addmm: _addmm,
     F.embedding: _embedding,
     **dict.fromkeys([F.conv1d, F.conv2d, F.conv3d], _convolution),
     **dict.fromkeys([F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d], _transposed_convolution),
@@ -173,7 +189,23 @@ _READERS: dict[Callable[..., Any], Callable[..., Reading]] = {
 _RECURRENT = {getattr(torch, name) for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
 
 
-class _Observer(TorchFunctionMode):
+class Observer(TorchFunctionMode):
+    def __init__(self, tape: Tape) -> None:
+        super().__init__()
+        self._tape = tape
+        self._versions: list[tuple[Call, Tensor, int]] = []
+        self.hooked: set[Node] = set()
+        """The nodes whose output was given a gradient hook."""
+
+    def intact_calls(self) -> list[Call]:
+        """Lists the calls whose rules still hold: no hook is on an operand, and no input has changed in place."""
+        changed = {call for call, tensor, version in self._versions if tensor._version != version}
+        return [
+            call
+            for call in self._tape
+            if call not in changed and not any(rule.operand._backward_hooks for rule in call.rules)
+        ]
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -181,17 +213,24 @@ class _Observer(TorchFunctionMode):
         if func in _RECURRENT:  # they take the general path, and cuDNN's have no second derivative
             with torch.backends.cudnn.flags(enabled=False):
                 return func(*args, **kwargs)
+        if func is Tensor.register_hook and args[0].grad_fn is not None:
+            self.hooked.add(args[0].grad_fn)
         reader = _READERS.get(func)
         reading = reader(*args, **kwargs) if reader is not None and torch.is_grad_enabled() else None
         if reading is None:
             return func(*args, **kwargs)
         data, rules = reading
         sources = [] if data is None else nodes_of(data)  # before the call, which may work in place
-        return record(func(*args, **kwargs), sources, rules, rows=None)
+        calls = len(self._tape)
+        output = record(func(*args, **kwargs), sources, rules, rows=None)
+        read = rules[0].inputs if rules and isinstance(rules[0], ProductRule) else data
+        if len(self._tape) > calls and reader is not _add and read is not None:
+            self._versions.append((self._tape[-1], read, read._version))
+        return output
 
 
 @contextmanager
-def observing(tape: Tape) -> Iterator[None]:
+def observing(tape: Tape) -> Iterator[Observer]:
     # Compiled code would hide its layers.
-    with torch.compiler.set_stance("force_eager"), recording(tape), _Observer():
-        yield
+    with torch.compiler.set_stance("force_eager"), recording(tape), Observer(tape) as observer:
+        yield observer

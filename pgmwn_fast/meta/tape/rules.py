@@ -83,23 +83,25 @@ def _scaled(tensor: Tensor, scale: Tensor | None) -> Tensor:
     return tensor if scale is None else tensor * scale
 
 
+def _factors(inputs: Tensor, gradient: Tensor, scale: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Returns [outputs, rows] and [inputs, rows], whose product is the gradient of a linear layer's weight."""
+    inputs = inputs.to(gradient.dtype)
+    if inputs.shape[-1] < gradient.shape[-1]:  # either factor can carry the scale: take the narrower
+        inputs = _scaled(inputs, scale)
+    else:
+        gradient = _scaled(gradient, scale)
+    return gradient.flatten(0, -2).T, inputs.flatten(0, -2).T
+
+
 @dataclass(eq=False)
 class LinearRule(ProductRule):
     int8: bool = False
 
     def add_gradient(self, gradient: Tensor, scale: Tensor | None, out: Tensor) -> None:
-        write_product(*self._factors(gradient, scale), out, add=True, int8=self.int8)
+        write_product(*_factors(self.inputs, gradient, scale), out, add=True, int8=self.int8)
 
     def set_gradient(self, gradient: Tensor, scale: Tensor | None, out: Tensor) -> None:
-        write_product(*self._factors(gradient, scale), out, add=False, int8=self.int8)
-
-    def _factors(self, gradient: Tensor, scale: Tensor | None) -> tuple[Tensor, Tensor]:
-        inputs = self.inputs.to(gradient.dtype)
-        if inputs.shape[-1] < gradient.shape[-1]:  # either factor can carry the scale: take the narrower
-            inputs = _scaled(inputs, scale)
-        else:
-            gradient = _scaled(gradient, scale)
-        return gradient.flatten(0, -2).T, inputs.flatten(0, -2).T
+        write_product(*_factors(self.inputs, gradient, scale), out, add=False, int8=self.int8)
 
     def tangent(self, direction: Tensor, dtype: torch.dtype) -> Tensor:
         return product(self.inputs.to(dtype), direction, int8=self.int8)
@@ -112,6 +114,20 @@ class LinearRule(ProductRule):
         outputs, inputs = self.operand.shape
         rows = self.inputs.numel() // inputs
         return rows * (2 * outputs * inputs - rows * (outputs + inputs))
+
+
+@dataclass(eq=False)
+class TransposedLinearRule(ProductRule):
+    """output = inputs @ operand."""
+
+    def add_gradient(self, gradient: Tensor, scale: Tensor | None, out: Tensor) -> None:
+        write_product(*reversed(_factors(self.inputs, gradient, scale)), out, add=True)
+
+    def set_gradient(self, gradient: Tensor, scale: Tensor | None, out: Tensor) -> None:
+        write_product(*reversed(_factors(self.inputs, gradient, scale)), out, add=False)
+
+    def tangent(self, direction: Tensor, dtype: torch.dtype) -> Tensor:
+        return product(self.inputs.to(dtype), direction.T)
 
 
 @dataclass(eq=False)

@@ -37,7 +37,12 @@ def output_gradients(
 
 class SampleGradients:
     def __init__(
-        self, losses: Tensor, routes: Routes, loss_scale: Tensor | float = 1.0, keep_graph: bool = False
+        self,
+        losses: Tensor,
+        routes: Routes,
+        loss_scale: Tensor | float = 1.0,
+        keep_graph: bool = False,
+        is_stock: bool = False,
     ) -> None:
         """`losses` is [N, K]. Every result carries the factor `loss_scale`."""
         self._loss_scale = loss_scale
@@ -45,9 +50,9 @@ class SampleGradients:
         self._dtype = torch.promote_types(losses.dtype, torch.float32)
         self._device = losses.device
         self._loss_dtype = losses.dtype
-        self._general = Jacobian([losses], routes.general) if routes.general else None
+        self._general = Jacobian([losses], routes.general, is_stock) if routes.general else None
         self._derived = routes.derived if routes.behind_derived else []
-        self._shared = Jacobian(self._derived, routes.behind_derived) if self._derived else None
+        self._shared = Jacobian(self._derived, routes.behind_derived, is_stock) if self._derived else None
 
         self.parameters = {*routes.general, *routes.behind_derived}
         """The parameters that the losses depend on."""

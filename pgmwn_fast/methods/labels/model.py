@@ -5,8 +5,10 @@ the model's own beliefs, with the reviewed rows held at their true categories.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pgmwn_fast.methods.labels.beliefs import Beliefs, chunks
@@ -15,7 +17,7 @@ from pgmwn_fast.methods.labels.names import NameEvidence
 
 _GIVEN, _NAME = (list(PRIOR_WEIGHTS).index(kind) for kind in ("given label", "name"))
 _PULL, _PULL_ON_GIVEN = 1.0, 0.1  # towards the prior, per squared unit of weight
-_USUAL_SLIP_LOGIT = -3.5  # 3% of reviews
+_MOST_SLIPS, _USUAL_SLIP_LOGIT = 0.2, -1.7  # of the reviews: usually 3%
 _ROUNDS = 4
 _FOLDS = 3
 _LEAST_DOUBTED_SHARE = 0.005
@@ -123,19 +125,23 @@ def _fit(table: Tensor, categories: Tensor, prior: Tensor) -> tuple[Tensor, Tens
     # Reviews are no random sample, so a few say less than their likelihood claims.
     pulls *= max(_FEWEST_TO_CALIBRATE / len(categories), 1) ** 2
     unknowns = start.clone().requires_grad_()
-    optimizer = torch.optim.LBFGS([unknowns], max_iter=40, line_search_fn="strong_wolfe")
 
-    def likelihoods() -> tuple[Tensor, Tensor]:
-        """Returns the chance of each review along with no slip, and in all."""
-        weights, slips = unknowns[:-1], unknowns[-1].sigmoid()
-        chances = torch.tensordot(weights, table, 1).softmax(1).gather(1, categories[:, None])[:, 0]
-        return (1 - slips) * chances, (1 - slips) * chances + slips / table.shape[2]
+    def log_likelihoods() -> tuple[Tensor, Tensor]:
+        """Returns the logarithm of each review's chance along with no slip, and in all."""
+        weights, slips = unknowns[:-1], _MOST_SLIPS * unknowns[-1].sigmoid()
+        logits = torch.tensordot(weights, table, 1)
+        with_no_slip = (1 - slips).log() - F.cross_entropy(logits, categories, reduction="none")
+        return with_no_slip, torch.logaddexp(with_no_slip, (slips / table.shape[2]).log())
 
-    def objective() -> Tensor:
-        optimizer.zero_grad()
-        loss = pulls @ (unknowns - start).square() - likelihoods()[1].log().sum()
+    def objective(allows_slips: bool) -> Tensor:
+        unknowns.grad = None
+        loss = pulls @ (unknowns - start).square() - log_likelihoods()[allows_slips].sum()
         loss.backward()
         return loss
 
-    optimizer.step(objective)
-    return unknowns[:-1].detach(), torch.div(*likelihoods()).detach()
+    # The first fit is convex. Without it, every review that surprises the prior could pass for a slip.
+    for allows_slips in (False, True):
+        optimizer = torch.optim.LBFGS([unknowns], max_iter=30, line_search_fn="strong_wolfe")
+        optimizer.step(partial(objective, allows_slips))
+    with_no_slip, in_all = log_likelihoods()
+    return unknowns[:-1].detach(), (with_no_slip - in_all).exp().detach()

@@ -14,14 +14,15 @@ _ROUNDS = 3
 _QUALITIES = (0.55, 0.7)
 _ACCURACY_PER_QUALITY = 0.87  # about, on the clean catalogues at hand
 _UNDERCOUNT = 1.5  # wrong labels also lower the quality, and so hide a part of themselves
-_SMALLEST_WRONG_SHARE = 0.04  # less is within the estimate's error
+_SMALLEST_SHORTFALL = 0.1
+_FEWEST_MATCHES = (
+    6  # codes give one category its own name on average, and this many in one file of a thousand
+)
 
 
 class NameEvidence(NamedTuple):
     beliefs: Beliefs
     """From the names, without the labels."""
-    trust: float
-    """From 0 for codes and vague names, to 1 for names that describe their rows well."""
     wrong_share: float
     """Of the labels, the share that the names may overrule."""
 
@@ -43,23 +44,40 @@ def name_evidence(vectors: Tensor, given: Tensor, names: Tensor) -> NameEvidence
         )
 
     chosen = beliefs.categories[:, 0]
-    quality = _quality(vectors, given, names, stayed=chosen == by_name.categories[:, 0])
+    labels = Beliefs.certain(given)
+    of_labels = Prototypes(vectors, labels, count)
+    quality = _quality(of_labels, given, names, stayed=chosen == by_name.categories[:, 0])
     low, high = _QUALITIES
     trust = min(max((quality - low) / (high - low), 0.0), 1.0)
-    # Two standard errors more, so that a few rows cannot condemn their labels.
-    agreement = _share(chosen == given) + len(given) ** -0.5
-    shortfall = 1 - agreement / (_ACCURACY_PER_QUALITY * max(quality, low))
-    wrong_share = trust * min(_UNDERCOUNT * shortfall, _share(chosen != given))
-    return NameEvidence(beliefs, trust, wrong_share if wrong_share >= _SMALLEST_WRONG_SHARE else 0.0)
+
+    def shortfall(predicted: Tensor) -> float:
+        agreement = (
+            _share(predicted == given) + len(given) ** -0.5
+        )  # two standard errors in the labels' favour
+        return 1 - agreement / (_ACCURACY_PER_QUALITY * max(quality, low))
+
+    # Right labels teach a classifier at least as much as names do. If these labels do, the names have no say.
+    by_labels = [
+        of_labels.cosines(vectors[part], labels.select(part).dense(count)).argmax(1) for part in parts
+    ]
+    if shortfall(torch.cat(by_labels)) < _SMALLEST_SHORTFALL:
+        return NameEvidence(beliefs, 0.0)
+    return NameEvidence(
+        beliefs, trust * min(max(_UNDERCOUNT * shortfall(chosen), 0), _share(chosen != given))
+    )
 
 
-def _quality(vectors: Tensor, given: Tensor, names: Tensor, stayed: Tensor) -> float:
-    """Multiplies two shares of the rows: those whose category's mean is nearest to its own name, and those that
-    `stayed` with their nearest name when the categories moved."""
-    count = len(names)
-    means = F.normalize(Prototypes(vectors, Beliefs.certain(given), count).sums)
+def _quality(of_labels: Prototypes, given: Tensor, names: Tensor, stayed: Tensor) -> float:
+    """Multiplies two shares of the rows.
+
+    One is of those whose category's mean is nearest to its own name, and the other of those that `stayed` with their
+    nearest name when the categories moved.
+    """
+    count, means = len(names), F.normalize(of_labels.sums)
     nearest_names = torch.cat([(means[part] @ names.T).argmax(1) for part in chunks(count, count)])
     has_own_name = nearest_names == torch.arange(count)
+    if has_own_name.sum() < _FEWEST_MATCHES:
+        return 0.0
     return _share(has_own_name[given[given >= 0]]) * _share(stayed)
 
 
