@@ -3,11 +3,18 @@
 from pgmwn_fast.meta.features import ItemFeatures, describe_items
 from pgmwn_fast.meta.perturbation import WeightPerturbation
 from pgmwn_fast.meta.reweighter import Reweighter, StepResult
-from pgmwn_fast.meta.weight_nets import LossWeightNet, PaperWeightNet, PriorWeightNet, Weighting
+from pgmwn_fast.meta.weight_nets import (
+    LossWeightNet,
+    NoiseWeightNet,
+    PaperWeightNet,
+    PriorWeightNet,
+    Weighting,
+)
 
 __all__ = [
     "ItemFeatures",
     "LossWeightNet",
+    "NoiseWeightNet",
     "PaperWeightNet",
     "PriorWeightNet",
     "Reweighter",

@@ -1,7 +1,7 @@
 """The meta step: Eq. 19-21 of PGMWN, which are also those of Meta-Weight-Net."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from pgmwn_fast.meta.perturbation import WeightPerturbation
 from pgmwn_fast.meta.tape.recorders import StockRecorder, record_own_tape
 from pgmwn_fast.meta.tape.rules import Factored
 from pgmwn_fast.meta.tape.stacked import stacks_layers
-from pgmwn_fast.meta.weight_nets import LossWeightNet, RunningMean, Weighting
+from pgmwn_fast.meta.weight_nets import LossWeightNet, NoiseWeightNet, RunningMean, Weighting
 
 LossFunction = Callable[[Any, Any], Any]
 
@@ -44,7 +44,7 @@ class Reweighter:
         loss_fn: `loss_fn(model, batch)` returns one loss per sample, [N] or [N, K] for K terms, or the pair
             `(losses, features)`. Put any autocast inside it.
         weight_net: maps `features` (by default the detached losses, [N, K]) to weights of the losses' size, or
-            to a `Weighting`. The default is Meta-Weight-Net's.
+            to a `Weighting`. The default is a `NoiseWeightNet`.
         weight_optimizer: for the weight net. The default is Adam at 1e-3.
         meta_loss_fn: the loss on the meta batch, which is averaged. The default is `loss_fn`.
         meta_strength: if set, the meta-gradient by the weights is divided by its running RMS and multiplied by
@@ -90,7 +90,8 @@ class Reweighter:
         self._device = device = self._link.trained_groups()[0][0][0].device
         is_double = any(parameter.dtype == torch.float64 for parameter in self._link.parameters)
         self._dtype = dtype = torch.float64 if is_double else torch.float32
-        self.weight_net = LossWeightNet().to(device, dtype) if weight_net is None else weight_net
+        self.weight_net = NoiseWeightNet().to(device, dtype) if weight_net is None else weight_net
+        self._has_defaults = weight_net is None and weight_optimizer is None
         self._net_parameters = [p for p in self.weight_net.parameters() if p.requires_grad]
         if weight_optimizer is None and self._net_parameters:
             weight_optimizer = torch.optim.Adam(self._net_parameters, lr=1e-3)
@@ -99,8 +100,8 @@ class Reweighter:
         """Of the meta-gradient, for `meta_strength`."""
         self._meta_strength, self._priors_every_step = meta_strength, priors_every_step
         self._one = torch.ones((), device=device, dtype=dtype)
-        stock = None if has_own_tape else StockRecorder(model, tape, device)
-        self._record, self._one_step = (stock, stock.one_step) if stock else (record_own_tape, nullcontext)
+        self._stock = None if has_own_tape else StockRecorder(model, tape, device)
+        self._record = self._stock or record_own_tape
 
     def step(
         self, batch: Any, meta_batch: Any = None, *, perturbation: WeightPerturbation | None = None
@@ -120,6 +121,8 @@ class Reweighter:
                 result = self._approximate_meta_step(batch, meta_batch, self._meta_parameters)
             if perturbation is not None:
                 self._perturbed_pass(batch, result.coefficients, perturbation)
+        if isinstance(self.weight_net, NoiseWeightNet) and result.meta_loss is not None:
+            self.weight_net.observe(result.losses, result.meta_loss)
         return result
 
     def scores(self, batch: Any, meta_batch: Any) -> Tensor:
@@ -139,6 +142,9 @@ class Reweighter:
                 )
             return gradients.dots(direction).sum(1) / scale / scale
 
+    def _one_step(self) -> AbstractContextManager[None]:
+        return self._stock.one_step() if self._stock else nullcontext()
+
     def _refuse_autocast(self) -> None:
         if torch.is_autocast_enabled(self._device.type):
             raise ValueError("Reweighter runs backward passes too: move the autocast block into loss_fn")
@@ -148,6 +154,11 @@ class Reweighter:
         return {name: part.state_dict() for name, part in self._stateful_parts().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """A state from release 0.2, whose default weight net was a `LossWeightNet`, brings that net back."""
+        if self._has_defaults and "layers.0.weight" in state["weight_net"]:
+            self.weight_net = LossWeightNet().to(self._device, self._dtype)
+            self._net_parameters = list(self.weight_net.parameters())
+            self.weight_optimizer = torch.optim.Adam(self._net_parameters)
         for name, part in self._stateful_parts().items():
             part.load_state_dict(state[name])
 
@@ -248,7 +259,7 @@ class Reweighter:
     def _direction(
         self, batch: SplitBatch, gradients: BatchGradients, parameters: Sequence[Tensor], seed: Tensor
     ) -> tuple[Tensor | None, Direction]:
-        has_own_tape = self._record is record_own_tape
+        has_own_tape = self._stock is None
         passes = self._passes(batch, self._meta_loss_fn)
         if not batch.is_whole:
             return None, flat_meta_direction(passes, batch.size, parameters, seed)
@@ -280,7 +291,8 @@ class Reweighter:
         return losses, output[1] if isinstance(output, tuple) else losses.detach().to(self._dtype)
 
     def _meta_loss(self, batch: Any) -> Tensor:
-        output = self._meta_loss_fn(self.model, batch)
+        with self._stock.at_its_quickest() if self._stock else nullcontext():
+            output = self._meta_loss_fn(self.model, batch)
         return (output[0] if isinstance(output, tuple) else output).mean()
 
     def _weigh(self, features: Any, losses: Tensor) -> Weighting:

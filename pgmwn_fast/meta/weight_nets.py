@@ -12,6 +12,12 @@ from pgmwn_fast.ops._weighting.weight_net import Average, item_logits, running_m
 from pgmwn_fast.ops.dispatch import LAYERS, WEIGHTING, has_triton
 
 _PRIOR_SHARPNESS = 4.0
+_GAPS = (0.1, 0.3)  # at which q starts to rise, and ends. 60 meta rows alone give a gap of about 0.13
+_CERTAIN_GAP = 0.45  # it is then held for good
+_GAP_RATE, _RELEASE_RATE = 0.1, 0.005
+_LARGEST_Q = 0.7
+_FULL_WEIGHT_SHARE = 0.2
+_WIDEST_SPREAD = 5.0
 
 
 class Weighting(NamedTuple):
@@ -73,6 +79,46 @@ class LossWeightNet(nn.Module):
     def forward(self, losses: Tensor) -> Tensor:
         weights = self.layers(losses.sum(1, keepdim=True))
         return _with_mean_one(weights) if self._normalize else weights
+
+
+class NoiseWeightNet(nn.Module):
+    """`Reweighter`'s default: a sample's weight [N, 1] falls as exp(-q * loss), as far as the labels look noisy.
+
+    For cross-entropy that is the gradient of the generalised cross-entropy (Zhang and Sabuncu 2018), which resists
+    wrong labels and is slow to learn hard ones. So q is 0, which is plain training, until the training loss exceeds
+    the meta loss. With right labels it does not, since the model has been fitted to the training rows.
+
+    The meta-gradient moves q by a quarter at most. It looks one step ahead, and so underrates what a wrong label
+    costs once it is memorised.
+    """
+
+    gap: Tensor
+    """The running mean of the training loss less the meta loss, in standard deviations of the training loss."""
+    held_gap: Tensor
+    """Follows `gap` up at once, and down slowly: overfitting raises the meta loss, though the labels are no better."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.correction = nn.Parameter(torch.zeros(1))
+        self.register_buffer("gap", torch.zeros(()))
+        self.register_buffer("held_gap", torch.zeros(()))
+
+    @torch.no_grad()
+    def observe(self, losses: Tensor, meta_loss: Tensor) -> None:
+        # Untrained, all losses are alike, and one step's progress would be many standard deviations.
+        spread = losses.std(correction=0).maximum(losses.mean().abs() / 3)
+        gap = ((losses.mean() - meta_loss) / spread).to(self.gap)
+        self.gap.lerp_(gap.clamp(-1, 1).where(gap.isfinite(), self.gap), _GAP_RATE)
+        release = _RELEASE_RATE * (self.held_gap < _CERTAIN_GAP).to(gap)
+        self.held_gap.lerp_(self.gap, release).clamp_min_(self.gap)
+
+    def forward(self, losses: Tensor) -> Tensor:
+        losses, (low, high) = losses.sum(1, keepdim=True), _GAPS
+        q = _LARGEST_Q * ((self.held_gap - low) / (high - low)).clamp(0, 1) * (1 + self.correction.tanh() / 4)
+        # The best-fitting samples share the full weight, so that none can take the step for itself.
+        excess = (losses - losses.quantile(_FULL_WEIGHT_SHARE)).relu()
+        nats = (losses.std(correction=0) / _WIDEST_SPREAD).clamp_min(1)  # for losses on a larger scale
+        return _with_mean_one((-q * excess / nats).exp())
 
 
 class _ItemWeigher(nn.Module):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pgmwn_fast.meta.tape import tangents
-from pgmwn_fast.meta.tape.node_axes import kind_of
+from pgmwn_fast.meta.tape.node_axes import SKIPPING_LINEAR, kind_of
 from pgmwn_fast.meta.tape.routing import walk
 
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 0.05
@@ -76,7 +76,7 @@ def _watching_nodes(outputs: Sequence[Tensor]) -> Iterator[None]:
         for node in walk([output.grad_fn for output in outputs], {}):
             if kind_of(node) in tangents.RULES:
                 hooks.enter_context(node.register_hook(partial(_with_rule, node)))
-            elif hasattr(node, "apply"):
+            elif hasattr(node, "apply") and kind_of(node) != SKIPPING_LINEAR:
                 hooks.enter_context(node.register_hook(partial(_check_custom, node.name())))
         yield
 

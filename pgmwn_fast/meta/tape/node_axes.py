@@ -28,6 +28,7 @@ _BATCH_FIRST = _kinds(
     """Convolution NativeGroupNorm MaxPool2DWithIndices AvgPool2D AdaptiveAvgPool2D AdaptiveMaxPool2D UpsampleNearest2D
     UpsampleBilinear2D NllLoss NllLoss2D"""
 )
+SKIPPING_LINEAR = "custom SkippingLinear"
 _PRODUCTS = _kinds("Mm Bmm Addmm Baddbmm")
 
 
@@ -73,6 +74,8 @@ def input_axes(
         return {0: axis} if axis == 1 or not node._saved_training else {}
     if kind == "NativeLayerNorm":
         return {0: axis} if axis < rank - len(node._saved_normalized_shape) else {}
+    if kind == SKIPPING_LINEAR:
+        return {0: axis} if axis < rank - 1 else {}
     if kind == "T":
         return {0: rank - 1 - axis}
     if kind == "Transpose":

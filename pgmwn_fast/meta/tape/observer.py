@@ -20,6 +20,7 @@ from pgmwn_fast.meta.tape.rules import (
     Rule,
     TransposedLinearRule,
 )
+from pgmwn_fast.meta.tape.silent_rows import skipping_linear
 
 # A reader takes a function's own arguments, and returns its data input and its rules, or None to leave the
 # call to the general path.
@@ -187,6 +188,19 @@ _READERS: dict[Callable[..., Any], Callable[..., Reading]] = {
     Tensor.expand: _expand,
 }
 _RECURRENT = {getattr(torch, name) for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
+
+
+class SkippingRows(TorchFunctionMode):
+    """Runs linear layers as `skipping_linear`."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is F.linear and not kwargs:
+            return skipping_linear(*args)
+        if func is torch.addmm and not kwargs and len(args) == 3 and args[0].shape == args[2].shape[1:]:
+            return skipping_linear(args[1], args[2].T, args[0])
+        return func(*args, **(kwargs or {}))
 
 
 class Observer(TorchFunctionMode):

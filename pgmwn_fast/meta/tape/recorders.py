@@ -1,7 +1,7 @@
 """Runs a forward pass and turns it into `SampleGradients`, for self-taping models and for stock ones."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pgmwn_fast.meta.tape import Tape, recording
-from pgmwn_fast.meta.tape.observer import observing
+from pgmwn_fast.meta.tape.observer import SkippingRows, observing
 from pgmwn_fast.meta.tape.ownership import assign_rows
 from pgmwn_fast.meta.tape.routing import Routes, find_routes, leaf_of, walk
 from pgmwn_fast.meta.tape.sample_gradients import SampleGradients
@@ -40,6 +40,11 @@ class StockRecorder:
         self._gpus = [device] if device.type == "cuda" else []
         self._needs_plain_attention = False
         self._until_step_ends = ExitStack()
+        self._had_silent_rows = False
+
+    def at_its_quickest(self) -> AbstractContextManager[Any]:
+        """Wraps a forward pass. It changes no result, so the last batch may stand in for this one."""
+        return SkippingRows() if self._had_silent_rows else nullcontext()
 
     @contextmanager
     def one_step(self) -> Iterator[None]:
@@ -64,11 +69,13 @@ class StockRecorder:
             self._needs_plain_attention = True
             self._until_step_ends.enter_context(sdpa_kernel(SDPBackend.MATH))
             losses, features, routes = self._observe(forward, parameters)
-        return losses, features, SampleGradients(losses, routes, loss_scale, keep_graph, is_stock=True)
+        gradients = SampleGradients(losses, routes, loss_scale, keep_graph, is_stock=True)
+        self._had_silent_rows = gradients.has_silent_rows and not routes.general
+        return losses, features, gradients
 
     def _observe(self, forward: Forward, parameters: Sequence[Tensor]) -> tuple[Tensor, Any, Routes]:
         tape: Tape = []
-        with observing(tape) as observer:
+        with self.at_its_quickest(), observing(tape) as observer:
             losses, features = forward()
         if self._use_tape:
             assign_rows(losses, observer.intact_calls(), observer.hooked)

@@ -5,6 +5,7 @@ With g[i, k] the gradient of loss term k of sample i, the meta step needs only t
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import torch
@@ -14,8 +15,9 @@ from pgmwn_fast.meta.exchange import Done
 from pgmwn_fast.meta.tape import Call
 from pgmwn_fast.meta.tape.general import Jacobian
 from pgmwn_fast.meta.tape.routing import Routes
-from pgmwn_fast.meta.tape.rows import Rows, spread_over
-from pgmwn_fast.meta.tape.rules import ElementRule, Factored, LinearRule, ProductRule
+from pgmwn_fast.meta.tape.rows import PackedRows, RegularRows, Rows, spread_over
+from pgmwn_fast.meta.tape.rules import ElementRule, Factored, LinearRule, ProductRule, TransposedLinearRule
+from pgmwn_fast.meta.tape.silent_rows import is_worth_checking, live_rows
 from pgmwn_fast.meta.tape.stacked import StackedLayers, stackable_calls, stacks_layers
 from pgmwn_fast.ops._encoder.sums import row_dots
 from pgmwn_fast.ops.dispatch import has_layer_kernels
@@ -33,6 +35,22 @@ def output_gradients(
     edges = [call.edge for call in calls]
     gradients = torch.autograd.grad(losses, edges, seed, retain_graph=keep_graph, allow_unused=True)
     return [None if g is None else g.reshape(call.shape) for call, g in zip(calls, gradients, strict=True)]
+
+
+def _without_silent_rows(
+    rule: ProductRule, rows: Rows, gradients: list[Tensor]
+) -> tuple[ProductRule, Rows, list[Tensor]]:
+    first = gradients[0]
+    is_linear = isinstance(rule, LinearRule | TransposedLinearRule)
+    if not (is_linear and isinstance(rows, RegularRows) and is_worth_checking(rule.inputs, first.shape[-1])):
+        return rule, rows, gradients
+    live = live_rows(*(gradient.flatten(0, -2) for gradient in gradients))
+    if live is None:
+        return rule, rows, gradients
+    along_axis = rows.spread(torch.arange(rows.samples), first.shape[rows.axis])
+    owners = along_axis[live // first.shape[rows.axis + 1 : -1].numel() % len(along_axis)]
+    inputs, *kept = (part.detach().flatten(0, -2).index_select(0, live) for part in (rule.inputs, *gradients))
+    return replace(rule, inputs=inputs), PackedRows(owners, rows.samples), kept
 
 
 class SampleGradients:
@@ -75,11 +93,13 @@ class SampleGradients:
                 if rule.operand.is_leaf:
                     self.parameters.add(rule.operand)
                 if isinstance(rule, ProductRule):
-                    self._products.append((rule, call.rows, gradients))
+                    entry = rule, call.rows, gradients
+                    self._products.append(_without_silent_rows(*entry) if is_stock else entry)
                 elif isinstance(rule, ElementRule):
                     self._small_operands.append(rule.operand)
                     with torch.no_grad():
                         small_gradients.append(rule.sample_gradients(gradients, call.rows))
+        self.has_silent_rows = is_stock and any(isinstance(rows, PackedRows) for _, rows, _ in self._products)
         self._stacked = StackedLayers(stackable, of_stackable) if stackable else None
         if self._stacked is not None:
             self._small_operands += chain.from_iterable(self._stacked.small_operands)
@@ -182,7 +202,7 @@ class SampleGradients:
         is_worth_it = (
             self._device.type == "cpu" and sum(r.saving_by_factors() for r in chosen) > _WORTH_FACTORING
         )
-        return {rule.operand for rule in chosen} if is_worth_it else set()
+        return {rule.operand for rule in chosen} if is_worth_it and not self.has_silent_rows else set()
 
     def dots(self, moves: Mapping[Tensor, Tensor | Factored]) -> Tensor:
         """Returns the dot products [N, K] with a direction. A parameter that `moves` lacks does not move."""

@@ -13,8 +13,11 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_ava
 _ONEDNN_DTYPES = {torch.float32} if _HAS_ONEDNN else set()
 if _HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported():
     _ONEDNN_DTYPES.add(torch.bfloat16)
-# torch sends float32 to MKL, which on other makers' processors runs at half of oneDNN's speed.
-_MKL_IS_FAST = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+# torch sends float32 to MKL, which leaves AVX-512 unused on other makers' processors. With AVX2 alone it is the faster.
+_MKL_IS_FAST = (
+    "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+    or torch.backends.cpu.get_cpu_capability() == "AVX2"
+)
 _WORTH_ONEDNN = 1e6  # multiplications
 _FEW_ROWS = 64
 
