@@ -20,6 +20,7 @@ PRIOR_WEIGHTS = {
     "neighbours' given labels": 0.0,
     "reviews of that label": 1.0,
     "similar reviews of that label": 1.0,
+    "close reviews": 1.0,
 }
 COSINE_SCALE = 10.0
 _NEIGHBOURS = 16
@@ -100,8 +101,9 @@ class Evidence:
         own_belief = opinion.beliefs.select(rows.places).dense(count) * is_anchor
 
         reviewed = self.anchors.select(reviews.places)
-        has_same_label = (rows.given[:, None] == reviewed.given) & (rows.places[:, None] != reviewed.places)
-        closeness = 30 * F.relu(rows.vectors @ reviewed.vectors.T) ** 3  # 1 at a cosine of a third
+        is_another = rows.places[:, None] != reviewed.places
+        has_same_label = (rows.given[:, None] == reviewed.given) & is_another
+        cosines = F.relu(rows.vectors @ reviewed.vectors.T) * is_another
 
         def review_votes(strengths: Tensor) -> Tensor:
             return (
@@ -119,6 +121,7 @@ class Evidence:
                 rows.votes(opinion.beliefs, count),
                 rows.votes(self.by_labels.beliefs, count),
                 review_votes(has_same_label),
-                review_votes(has_same_label * closeness),
+                review_votes(has_same_label * (3 * cosines) ** 3),
+                review_votes((2 * cosines) ** 6),
             ]
         )
