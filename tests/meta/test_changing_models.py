@@ -130,7 +130,7 @@ def test_every_step_of_a_changing_model_is_exact(steps):
 @pytest.mark.parametrize("has_table", [True, False], ids=["by table", "by experiment"])
 def test_the_tape_serves_exactly_the_blocks_that_keep_samples_apart(
     has_table, general_parameters, monkeypatch
-):  # noqa: F811
+):
     if not has_table:
         monkeypatch.setattr(ownership, "input_axes", lambda *_: None)
     twins = changing_twins()
@@ -174,7 +174,7 @@ class Gpt2(nn.Module):
 
 
 @pytest.mark.parametrize("build", [Bert, Gpt2])
-def test_rows_with_no_gradient_are_skipped(build, general_parameters, monkeypatch):  # noqa: F811
+def test_rows_with_no_gradient_are_skipped(build, general_parameters, monkeypatch):
     monkeypatch.setattr(silent_rows, "_FEWEST_MULTIPLICATIONS", 0)
     twins = Twins(build())
     with patch.object(silent_rows, "live_rows", wraps=silent_rows.live_rows) as in_backward:

@@ -178,8 +178,8 @@ def _possible_strides(shape: Sequence[int], samples: int) -> list[int]:
     return [
         step * math.prod(shape[axis + 1 :])
         for axis, size in enumerate(shape)
-        if size % samples == 0 and math.prod(shape)
-        for step in {size // samples: None, 1: None}
+        if size % samples == 0 and 0 not in shape
+        for step in dict.fromkeys([size // samples, 1])
     ]
 
 

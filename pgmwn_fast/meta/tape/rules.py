@@ -121,10 +121,10 @@ class TransposedLinearRule(ProductRule):
     """output = inputs @ operand."""
 
     def add_gradient(self, gradient: Tensor, scale: Tensor | None, out: Tensor) -> None:
-        write_product(*reversed(_factors(self.inputs, gradient, scale)), out, add=True)
+        write_product(*_factors(self.inputs, gradient, scale)[::-1], out, add=True)
 
     def set_gradient(self, gradient: Tensor, scale: Tensor | None, out: Tensor) -> None:
-        write_product(*reversed(_factors(self.inputs, gradient, scale)), out, add=False)
+        write_product(*_factors(self.inputs, gradient, scale)[::-1], out, add=False)
 
     def tangent(self, direction: Tensor, dtype: torch.dtype) -> Tensor:
         return product(self.inputs.to(dtype), direction.T)

@@ -60,10 +60,10 @@ class SkippingLinear(torch.autograd.Function):
         inputs, weight = ctx.saved_tensors
         needs_inputs, needs_weight, needs_bias = ctx.needs_input_grad
         needs_weight = needs_weight and torch._C._will_engine_execute_node(ctx.next_functions[1][0])
-        rows, gradient, multiply = inputs.flatten(0, -2), gradient.flatten(0, -2), F.linear
-        live = None
-        if not torch.is_grad_enabled():  # the general path differentiates this by every row
-            live, multiply = live_rows(gradient), product
+        rows, gradient = inputs.flatten(0, -2), gradient.flatten(0, -2)
+        is_differentiated = torch.is_grad_enabled()  # by the general path, which needs every row
+        multiply: Any = F.linear if is_differentiated else product
+        live = None if is_differentiated else live_rows(gradient)
         if live is not None:
             gradient = gradient.index_select(0, live)
         of_inputs = multiply(gradient, weight.T) if needs_inputs else None
