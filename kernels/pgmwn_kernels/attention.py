@@ -168,8 +168,9 @@ def attention_backward_kernel(
     token = own + tl.arange(0, BLOCK)
     at, mask = _head_at(token, tl.program_id(2), 3, end, HEAD_WIDTH, CHANNELS)
     tl.store(gradient + at, of_own * HEAD_WIDTH**-0.5, mask)
-    at, mask = _head_at(token, 2, 3, end, HEAD_WIDTH, CHANNELS)
-    tl.store(gradient + at, of_values, mask & (tl.program_id(2) == 1))
+    if tl.program_id(2) == 1:
+        at, mask = _head_at(token, 2, 3, end, HEAD_WIDTH, CHANNELS)
+        tl.store(gradient + at, of_values, mask)
 
 
 def _loadable(noise: Tensor | None, qkv: Tensor) -> Tensor | None:

@@ -34,6 +34,12 @@ def widened(values: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def within(column: tl.tensor, width: tl.tensor, has_row: tl.tensor) -> tl.tensor:
+    """Returns `has_row & (column < width)`. Triton 3.9's interpreter would broadcast the scalar as an integer."""
+    return column < tl.where(has_row, width, 0)
+
+
+@triton.jit
 def dot(left: tl.tensor, right: tl.tensor) -> tl.tensor:
     """Multiplies two tiles in the dtype of `right`, and returns the widened product."""
     # Three TF32 products give float32's accuracy on the tensor cores.

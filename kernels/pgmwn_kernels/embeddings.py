@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pgmwn_kernels.common import launch, whole_row
+from pgmwn_kernels.common import launch, whole_row, within
 
 Backward = Callable[[Tensor], list[Tensor]]
 
@@ -31,7 +31,9 @@ def embedding_sum_kernel(
     for table in tl.static_range(TABLES):
         index = tl.load(indices[table] + row)
         is_valid = (index >= 0) & (index < sizes[table])
-        total += tl.load(tables[table] + index * width + column, is_valid & (column < width), float("nan"))
+        total += tl.load(
+            tables[table] + index * width + column, within(column, width, is_valid), float("nan")
+        )
     tl.store(outputs + row * width + column, total, column < width)
 
 
@@ -51,7 +53,7 @@ def embedding_sum_backward_kernel(
         index = tl.load(indices[table] + row)
         is_valid = (index >= 0) & (index < sizes[table])
         tl.atomic_add(
-            gradients[table] + index * width + column, of_row, is_valid & (column < width), "relaxed"
+            gradients[table] + index * width + column, of_row, within(column, width, is_valid), "relaxed"
         )
 
 

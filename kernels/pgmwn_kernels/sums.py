@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pgmwn_kernels.common import launch, sum_dtype, widened
+from pgmwn_kernels.common import launch, sum_dtype, widened, within
 
 _SCAN = tl.constexpr(1024)
 _BLOCK = 2048
@@ -68,7 +68,7 @@ def mean_pool_backward_kernel(
 ) -> None:
     row, column = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     sample = tl.load(owner + row)
-    of_mean = tl.load(upstream + sample * width + column, (sample < samples) & (column < width), 0)
+    of_mean = tl.load(upstream + sample * width + column, within(column, width, sample < samples), 0)
     tl.store(
         gradient + row * width + column,
         of_mean / tl.load(counts + sample, sample < samples, 1),

@@ -34,7 +34,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
             print(f"\n{heading} categories:")
         for index in indices:
             print(
-                f"{sizes[index]:>9,}  {names[index][:150]!r}, such as {data.shown(first_rows[index])[:70]!r}"
+                f"{sizes[index]:>9,}  {names[index][:150]!r}, such as {data.shown(int(first_rows[index]))[:70]!r}"
             )
 
 

@@ -58,6 +58,6 @@ def wilson_interval(
     share: np.ndarray | float, rows: np.ndarray | float, errors: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the bounds that lie so many standard `errors` from a `share` that was found in `rows` rows."""
-    centre = rows * share + errors**2 / 2
+    centre = np.asarray(rows * share + errors**2 / 2)
     spread = errors * np.sqrt(rows * share * (1 - share) + errors**2 / 4)
     return (centre - spread) / (rows + errors**2), (centre + spread) / (rows + errors**2)

@@ -128,7 +128,8 @@ class Predictor:
         margins, _ = leaders(ngram_scores, hidden)
         unsure = np.flatnonzero(margins < shortcut.min_margin)
         if len(unsure):
-            logits[unsure] = self._full_logits(self.encode(rows.select(unsure)), ngram_scores[unsure])
+            places = torch.from_numpy(unsure)
+            logits[places] = self._full_logits(self.encode(rows.select(unsure)), ngram_scores[places])
         return logits
 
     def chunk_probabilities(self, chunk: Rows) -> Tensor:

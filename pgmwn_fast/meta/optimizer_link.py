@@ -20,7 +20,7 @@ class OptimizerLink:
     def __init__(self, model: nn.Module, optimizer: Optimizer, scaler: torch.amp.GradScaler) -> None:
         self._model, self._optimizer, self._scaler = model, optimizer, scaler
         self._held_ids: list[list[int]] = []
-        self._members: list[list[Tensor]] = []
+        self._members: dict[int, list[Tensor]] = {}
         self.parameters: list[Tensor] = []
         """The model's, and any others that the optimizer holds."""
         # Existing gradients are written in place, since they may be views of a flat buffer.
@@ -32,30 +32,34 @@ class OptimizerLink:
         held_ids = [list(map(id, group["params"])) for group in groups]
         if held_ids != self._held_ids:
             self._held_ids, self._members = held_ids, self._find_members()
-            outside = (parameter for members in self._members for parameter in members)
+            outside = (parameter for members in self._members.values() for parameter in members)
             self.parameters = list(dict.fromkeys([*self._model.parameters(), *outside]))
-        trained = ([p for p in members if p.requires_grad] for members in self._members)
-        found = [(members, group["lr"]) for members, group in zip(trained, groups, strict=True) if members]
+        trained = {index: [p for p in members if p.requires_grad] for index, members in self._members.items()}
+        found = [(members, groups[index]["lr"]) for index, members in trained.items() if members]
         if not found:
             raise ValueError("the optimizer holds no parameter of the model that requires a gradient")
         return found
 
-    def _find_members(self) -> list[list[Tensor]]:
-        """Lists each group's tensors. A flat buffer stands for the model's parameters that are views of it."""
-        groups, own = self._optimizer.param_groups, dict.fromkeys(self._model.parameters())
-        held = {tensor for group in groups for tensor in group["params"]}
-        views: dict[int, list[Tensor]] = {}
-        for parameter in own:
-            if parameter not in held:
-                views.setdefault(parameter.untyped_storage()._cdata, []).append(parameter)
+    def _find_members(self) -> dict[int, list[Tensor]]:
+        """Lists each group's tensors by its index. A flat buffer stands for the parameters that are views of it.
 
-        def members(tensor: Tensor) -> list[Tensor]:
-            return [tensor] if tensor in own else views.pop(tensor.untyped_storage()._cdata, [tensor])
-
-        found = [[member for tensor in group["params"] for member in members(tensor)] for group in groups]
-        if own and own.keys().isdisjoint(member for group in found for member in group):
+        They come in the model's order, the reverse of that in which a backward pass sends them to other ranks.
+        """
+        groups = self._optimizer.param_groups
+        outside = {tensor: index for index, group in enumerate(groups) for tensor in group["params"]}
+        held = dict(outside)
+        by_storage = {tensor.untyped_storage()._cdata: tensor for tensor in held}
+        members: dict[int, list[Tensor]] = {}
+        for parameter in self._model.parameters():
+            tensor = parameter if parameter in held else by_storage.get(parameter.untyped_storage()._cdata)
+            if tensor is not None:
+                members.setdefault(held[tensor], []).append(parameter)
+                outside.pop(tensor, None)
+        if not members:
             raise ValueError("the optimizer holds no parameter of the model")
-        return found
+        for tensor, index in outside.items():
+            members.setdefault(index, []).append(tensor)
+        return members
 
     def gradient_of(self, parameter: Tensor) -> Tensor:
         if parameter not in self._gradients:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,7 +15,6 @@ from pgmwn_fast.meta.tape import FirstOrderTape, Tape, recording
 from pgmwn_fast.meta.tape.stacked import stacked_backward, stacks_layers
 from pgmwn_fast.ops._encoder.destinations import gradients_into
 
-Tree = TypeVar("Tree")
 Forward = Callable[[Any], tuple[Tensor, Any]]
 """Takes a micro-batch to its outputs [n, K], and to other tensors with a row per sample."""
 
@@ -42,7 +41,7 @@ class SplitBatch:
     def is_whole(self) -> bool:
         return len(self.parts) == 1 and not self.spans_ranks
 
-    def joined(self, of_parts: Sequence[Tree]) -> Tree:
+    def joined[Tree](self, of_parts: Sequence[Tree]) -> Tree:
         """Joins each part's tensors, alone or in tuples, into those of the whole batch."""
         if self.is_whole:
             return of_parts[0]

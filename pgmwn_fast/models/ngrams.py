@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -10,11 +9,10 @@ from torch import Tensor
 
 from pgmwn_fast.data.tokens import Tokens
 
-Ids = TypeVar("Ids", np.ndarray, Tensor)
 _PART_ROWS = 32_768
 
 
-def bigram_keys(first: Ids, second: Ids) -> Ids:
+def bigram_keys[Ids: (np.ndarray, Tensor)](first: Ids, second: Ids) -> Ids:
     """Of 64-bit token ids. A unigram's key is its id."""
     return (first + 1) * 2**32 + second
 

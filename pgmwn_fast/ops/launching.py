@@ -1,7 +1,7 @@
 """What the fused ops share to call a kernel from autograd, from `torch.compile` and on the right device."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,11 +9,8 @@ from torch import Tensor
 from pgmwn_fast.ops import dispatch
 from pgmwn_fast.ops.dispatch import kernels_can_read
 
-Arguments = ParamSpec("Arguments")
-Outputs = TypeVar("Outputs")
 
-
-def traceable(
+def traceable[**Arguments, Outputs](
     name: str, allocate: Callable[..., Any]
 ) -> Callable[[Callable[Arguments, Outputs]], Callable[Arguments, Outputs]]:
     """Decorates a function that launches kernels on the device of its first argument.

@@ -59,7 +59,7 @@ def train(
         relabelling = None
         if config.chosen_recipe.label_model and origin not in began_with:  # a stopped run goes on as it began
             relabeller = Relabeller(model, splits, ranks, config.seed, is_pretrained=start.model is None)
-            if origin + _RELABELLED in began_with or relabeller.has_evidence():
+            if relabeller.has_evidence() or origin + _RELABELLED in began_with:
                 relabelling, origin = relabeller.run(), origin + _RELABELLED
             del relabeller  # and its embeddings
         checkpoints = None

@@ -156,12 +156,12 @@ class Relabeller:
     ) -> Verdict:
         """Judges the rows of `split`. The anchors are its `anchor_rows`, if it has any."""
         verdict = Verdict.empty(len(split), self._count)
-        labels = torch.from_numpy(split.targets.clip(max=self._count - 1))
+        labels = split.targets.clip(max=self._count - 1)
         generator = torch.Generator().manual_seed(int(self._generator.integers(2**62)))
 
         def fill(numbers: np.ndarray, rows: Rows) -> None:
             for part, logits in label_model.logits(rows):
-                verdict.fill(numbers[part], logits, labels[numbers[part]], generator)
+                verdict.fill(numbers[part], logits, torch.from_numpy(labels[numbers[part]]), generator)
 
         share = self._ranks.share(len(anchor_rows))
         fill(anchor_rows[share], anchors.select(share))
@@ -171,7 +171,7 @@ class Relabeller:
             numbers = others[start : start + _ROWS_AT_ONCE]
             tokens, no_places = split.tokens.select(numbers), torch.full((len(numbers),), -1)
             vectors = space.titles(self._embeddings(tokens), tokens)
-            fill(numbers, Rows.near(anchors.vectors, vectors, labels[numbers], no_places))
+            fill(numbers, Rows.near(anchors.vectors, vectors, torch.from_numpy(labels[numbers]), no_places))
         verdict = Verdict(*map(self._ranks.summed, verdict))
         unknown = np.flatnonzero(split.targets >= self._count)
         verdict.keep(unknown, split.targets[unknown])

@@ -143,7 +143,7 @@ class Findings:
                 "of": self._f1_and_counts[1][targets[row]],
                 "example": self.held_out.data.shown(row),
             }
-            for row, count in zip(wrong[firsts[commonest]], counts[commonest], strict=True)
+            for row, count in zip(wrong[firsts[commonest]].tolist(), counts[commonest], strict=True)
         ]
 
     def tail_charts(self) -> list[Chart]:

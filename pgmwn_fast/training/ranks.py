@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +13,6 @@ import torch.distributed as dist
 
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.training.hardware import choose_device
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Ranks:
     def any(self, flag: bool) -> bool:
         return flag if self.count == 1 else bool(self.summed(np.array([int(flag)]))[0])
 
-    def from_first(self, action: Callable[[], Result]) -> Result:
+    def from_first[Result](self, action: Callable[[], Result]) -> Result:
         """Only the first rank runs `action`. All get its result or its `UserError`, so they need no shared disk."""
         if self.count == 1:
             return action()

@@ -100,6 +100,7 @@ def test_two_models_side_by_side_and_by_category(trained, data, tmp_path, capsys
         expected = precision_recall_fscore_support(
             labels,
             Categorizer.load(folder).predict(titles),
+            average=None,
             labels=[line["category"] for line in lines],
             zero_division=0,
         )

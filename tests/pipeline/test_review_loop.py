@@ -6,6 +6,7 @@ import pytest
 
 from pgmwn_fast import train
 from pgmwn_fast.data.demo import demo_catalogue
+from tests.pipeline.test_resume import interrupt
 from tests.runs import metrics_of, read_csv, run, write_csv
 
 KINDS = {
@@ -104,3 +105,13 @@ def test_overwrite_replaces_the_new_files_but_never_a_typed_review(loop, encoder
     shutil.copy(first.parent / "first.csv", out / "review_queue.csv")
     assert run(train, *options, "--out", out) == 1
     assert "100 typed reviews that would be lost" in capsys.readouterr().err
+
+
+def test_a_stopped_run_with_reviews_ends_as_it_would_have(loop, encoder, tmp_path, monkeypatch):
+    folder = loop[1].parent
+    options = "--data", folder / "shop.csv", "--encoder", encoder, "--corrections", folder / "first.csv"
+    options += "--max-steps", 8, "--out"
+    assert run(train, *options, tmp_path / "whole") == 0
+    interrupt(monkeypatch, *options, tmp_path / "stopped")
+    assert run(train, *options, tmp_path / "stopped", "--resume") == 0
+    assert read_csv(tmp_path / "stopped/label_audit.csv") == read_csv(tmp_path / "whole/label_audit.csv")

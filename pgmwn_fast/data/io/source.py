@@ -58,8 +58,15 @@ class _Gunzipped(gzip.GzipFile):
         self._path, self._packed, self._size = path, packed, path.stat().st_size
 
     def read(self, size: int | None = -1) -> bytes:
-        check_expansion(self._path, min(self._packed.tell(), self._size), self.tell())
+        self._check_size()
         return super().read(size)
+
+    def readinto(self, buffer: Any) -> int:
+        self._check_size()
+        return super().readinto(buffer)
+
+    def _check_size(self) -> None:
+        check_expansion(self._path, min(self._packed.tell(), self._size), self.tell())
 
 
 @dataclass(frozen=True)

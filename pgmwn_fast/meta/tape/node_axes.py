@@ -40,7 +40,7 @@ def kind_of(node: Node) -> str:
 @cache
 def _kind(node_type: type) -> str:
     name = re.sub(r"Backward\d*$", "", node_type.__name__)
-    return name if not hasattr(node_type, "apply") or name.endswith("Function") else f"custom {name}"
+    return f"custom {name}" if hasattr(node_type, "apply") else name
 
 
 def _axis(saved: int, rank: int) -> int:

@@ -25,7 +25,7 @@ Strides = dict[int, int | None]
 """For each of a node's outputs that the losses depend on. None means that it has no owner."""
 
 # Trying their backward would have side effects, or would miss what a hook does.
-_NEVER_TRIED = {"CheckpointFunction", "BackwardHookFunction"}
+_NEVER_TRIED = {"custom CheckpointFunction", "custom BackwardHookFunction"}
 
 
 def assign_rows(losses: Tensor, tape: Sequence[Call], hooked: Collection[Node]) -> None:
