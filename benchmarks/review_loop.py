@@ -103,6 +103,14 @@ class Cases:
     def no_meta_gradient(self):
         return self._reviewed("no_meta_gradient", self._queue(), "--method", "pgmwn-ldam:no-meta-gradient")
 
+    def trusted_meta_batches(self):
+        reviewed, path = (
+            self._train.set_index("id").loc[self._queue()],
+            self._out / f"{self._path('meta').name}.csv",
+        )
+        reviewed.assign(category=self._truth).to_csv(path)
+        return self._reviewed("trusted_meta_batches", self._queue(), "--meta-data", path)
+
     def fine_tuned(self):
         """The model of `none`, fine-tuned on the queue's reviews alone (Zhu et al. 2023).
 

@@ -108,6 +108,7 @@ WORKLOADS = {
     "ConvNet with GroupNorm": partial(conv_net, partial(nn.GroupNorm, 8)),
     "ConvNet with BatchNorm": partial(conv_net, nn.BatchNorm2d),
     "ResNet-32, batch 100": resnet_32,
+    "ResNet-32, ours in channels_last": resnet_32,  # `higher` is twice as slow in that layout
     "GPT-2, 4 layers, batch 16": gpt2,
     "BERT, MiniLM-L6, batch 32": partial(bert, "MiniLM-L6"),
 }
@@ -128,6 +129,8 @@ def test_reweighter_step(compare, device, name):
         )
         for model, net in (pair, copy.deepcopy(pair))
     )
+    if "channels_last" in name:
+        model.to(memory_format=torch.channels_last)
     our_step, their_step = partial(Reweighter(*ours).step, *batches), partial(higher_step, *theirs, *batches)
 
     our_step(), their_step()

@@ -67,8 +67,9 @@ def _print_result(result: "TrainResult", folder: Path) -> None:
     if new_rows is not None:
         name, intervals = next(iter(new_rows["intervals"].items()))
         low, high = intervals["micro_accuracy"]
+        score = "an accuracy" if true_accuracy is None else "an agreement with such labels"
         print(
-            f"On new rows from the same source, expect an accuracy of {low:.1%} to {high:.1%} ({name}, 95% interval). "
+            f"On new rows from the same source, expect {score} of {low:.1%} to {high:.1%} ({name}, 95% interval). "
             f"About {new_rows['unseen_category_share']:.1%} of them will have a category that the model has never "
             f"seen, and {new_rows['seen_once_category_share']:.1%} one that it has seen once."
         )
