@@ -27,13 +27,17 @@ logger = logging.getLogger(__name__)
 
 def with_corrections(data: Catalogue, paths: Sequence[Path], known: Sequence[str] = ()) -> Catalogue:
     """Returns `data` with the reviewed labels, and those rows marked. `known` are categories beside its own."""
-    rows, names = data.every_row(), category_names([*data.labels, *known])
     reviews: list[Review] = []
     for path in paths:
         found = list(read_reviews(path, data.id_column, data.reading.text_columns))
         if not found:
             raise UserError(f"{path} has no category filled in under 'reviewed_category'")
         reviews += found
+    return with_reviews(data, reviews, known)
+
+
+def with_reviews(data: Catalogue, reviews: Sequence[Review], known: Sequence[str] = ()) -> Catalogue:
+    rows, names = data.every_row(), category_names([*data.labels, *known])
     name_of, finder = _categories_of(reviews, data, names), _RowFinder(rows)
     labels, first_review = list(rows.labels), dict[int, Review]()
     for review in reviews:

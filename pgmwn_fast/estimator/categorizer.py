@@ -15,21 +15,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from pgmwn_fast.config import DEFAULTS, OPTIONS, TYPES, TrainConfig
 from pgmwn_fast.data.catalogue import Catalogue, catalogue_of
+from pgmwn_fast.data.corrections import with_reviews
 from pgmwn_fast.data.io.cells import cell_text
 from pgmwn_fast.data.io.disk import writing_to
 from pgmwn_fast.data.io.outputs import output_file, output_folder
-from pgmwn_fast.data.labels import category_names
+from pgmwn_fast.data.labels import category_indices, category_names
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.splitting import Inputs
 from pgmwn_fast.data.tokens import has_text
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.estimator.inputs import classes_of, labels_of, plain_value, titles_of
+from pgmwn_fast.estimator.inputs import classes_of, labels_of, plain_value, reviews_of, titles_of
 from pgmwn_fast.estimator.typed_labels import TypedPredictor
 from pgmwn_fast.inference.acceptance import is_accepted, review_limit
 from pgmwn_fast.inference.predictor import Predictor
 from pgmwn_fast.models.saved import ModelCard
 from pgmwn_fast.pipeline import fitting, writers
 from pgmwn_fast.pipeline.result import TrainResult
+from pgmwn_fast.pipeline.reviewing import ReviewQueue
 
 _FILE = "categorizer.json"
 # So that a thread that predicts sees the categories before a change or after it, never a mix.
@@ -61,6 +63,7 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
         classes_: the labels, sorted, in the type in which they were given.
         metrics_: what `metrics.json` holds.
         audit_: the columns of `label_audit.csv`, as arrays.
+        review_queue_: those of `review_queue.csv`.
         card_: what `model.json` holds.
     """
 
@@ -78,11 +81,12 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
         test: tuple[Any, Any] | None = None,
         trusted: tuple[Any, Any] | None = None,
         groups: Any = None,
+        corrections: Any = None,
     ) -> Self:
         """Trains a model. `valid`, `test` and `trusted` are pairs (X, y), as the command's other files are.
 
         Without `valid`, rows are held out for the scores, as the command does, and are learned after that. Those of
-        one of `groups` stay together.
+        one of `groups` stay together. `corrections` is a `review_queue_` with reviews filled in.
         """
         parameters = self._plain_parameters()
         config = self._config(parameters)
@@ -95,8 +99,12 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
         used_labels = [labels[number - 1] for number in data.row_numbers]
         classes = classes_of(used_labels, y)
         others = [_read_like(data, *pair) if pair else None for pair in (valid, test, trusted)]
-        result = fitting.fit(config, Inputs(data, *others))
-        typed = TypedPredictor.of(result.predictor, classes, used_labels, result.splits.data.targets)
+        corrected = data
+        if corrections is not None:
+            corrected = with_reviews(data, reviews_of(corrections))
+        result = fitting.fit(config, Inputs(corrected, *others))
+        targets = category_indices(data.labels, result.predictor.card.categories)
+        typed = TypedPredictor.of(result.predictor, classes, used_labels, targets)
         return self._become(typed, result)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -163,6 +171,17 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
         }
         order = audit.most_suspect_first()
         return {name: column[order] for name, column in columns.items()}
+
+    @property
+    def review_queue_(self) -> dict[str, np.ndarray]:
+        typed, (header, records) = self._typed(), ReviewQueue(self._required_result()).table()
+        columns = dict(zip(header, np.array(list(records), dtype=object).T, strict=True))
+        categories = typed.predictor.card.categories
+        label_of = dict(zip(categories, typed.labels(np.arange(len(categories))).tolist(), strict=True))
+        for name in ("category", "suggested_category", "reviewed_category"):
+            columns[name] = np.array([label_of.get(cell, cell) for cell in columns[name]], dtype=object)
+        numbers = {"row": int, "weight": float, "suspicion": float}
+        return {name: column.astype(numbers.get(name, object)) for name, column in columns.items()}
 
     def write_report(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         result = self._required_result()

@@ -9,6 +9,7 @@ import numpy as np
 from pgmwn_fast.data.columns import plain_name
 from pgmwn_fast.data.io.cells import cell_text, join_text
 from pgmwn_fast.data.reading import Reading
+from pgmwn_fast.data.reviews import Review
 from pgmwn_fast.errors import UserError
 
 
@@ -62,6 +63,30 @@ def as_label_of(classes: np.ndarray, label: Any) -> Any:
         raise UserError(
             f"the model's labels are numbers such as {classes[0]}, and {label!r} is not"
         ) from None
+
+
+def reviews_of(table: Any) -> list[Review]:
+    """Reads the filled-in rows of a DataFrame, or of a dict of columns, that is like `Categorizer.review_queue_`."""
+    header = list(getattr(table, "columns", table)) if isinstance(table, Iterable) else []
+    if "reviewed_category" not in header:
+        raise UserError(
+            "corrections must be a table with the column 'reviewed_category', such as review_queue_"
+        )
+    categories = labels_of(table["reviewed_category"], "reviewed_category")
+
+    def texts(name: str) -> list[str]:
+        cells = labels_of(table[name], name) if name in header else [None] * len(categories)
+        return [cell_text(cell).strip() for cell in cells]
+
+    records = zip(*map(texts, ("reviewed_category", "row", "title", "category")), strict=True)
+    reviews = [
+        Review(f"corrections, row {number}", category, "", row, title, "", "", "", old_category)
+        for number, (category, row, title, old_category) in enumerate(records, start=1)
+        if category
+    ]
+    if not reviews:
+        raise UserError("corrections has no category filled in under 'reviewed_category'")
+    return reviews
 
 
 def one_or_many(labels: Any) -> Any:

@@ -30,7 +30,8 @@ class TypedPredictor(NamedTuple):
         class_of = np.empty(len(predictor.card.categories), dtype=np.int64)
         counts = Counter(zip(targets.tolist(), labels, strict=True))
         for (category, label), _ in reversed(counts.most_common()):
-            class_of[category] = index_of[label]
+            if category < len(class_of):  # reviews may have emptied a category
+                class_of[category] = index_of[label]
         return cls(predictor, classes, class_of)
 
     def texts(self, X: Any) -> Texts:

@@ -97,6 +97,7 @@ def finish(trained: Trained) -> TrainResult:
         valid,
         test,
         trained.audit,
+        trained.past.categories,
         trained.relabelling,
         suggestions,
         metrics,

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pgmwn_fast.config import TrainConfig
 from pgmwn_fast.data.splits import Splits
 from pgmwn_fast.inference.evaluation import Evaluation
@@ -23,6 +25,8 @@ class TrainResult:
     test: Evaluation | None
     audit: Audit
     """Of every row of `splits.data`."""
+    likeliest: np.ndarray
+    """[n, k] each of those rows' likeliest categories."""
     relabelling: Relabelling | None
     """What the label model found, if it ran."""
     suggestions: Answers

@@ -13,10 +13,11 @@ from pgmwn_fast.inference.acceptance import precision_curve
 from pgmwn_fast.inference.evaluation import Evaluation
 from pgmwn_fast.inference.metrics import category_f1
 from pgmwn_fast.methods.audit import Audit
-from pgmwn_fast.methods.labels.groups import find_groups
+from pgmwn_fast.methods.labels.groups import Group, find_groups
 from pgmwn_fast.report.charts import Chart
 
 _MOST_SUSPECTS = 5000
+_EXAMPLES = 3
 _CONFUSED_PAIRS = 10
 _EXTREME_WEIGHTS = 10
 _CURVE_POINTS = 200
@@ -63,17 +64,21 @@ class Findings:
         return self.audit.suspects(self.targets)
 
     @cached_property
+    def label_groups(self) -> list[Group]:
+        return find_groups(self.data.titles, self.targets, self.audit)
+
+    @property
     def groups(self) -> list[dict[str, Any]]:
         """Describes the suspects that share their label and their suggestion, the largest group first."""
         return [
             {
-                "size": group.size,
+                "size": len(group.rows),
                 "category": self.categories[group.category],
                 "suggestion": self.categories[group.suggestion],
                 "word": group.word,
-                "examples": [self.data.shown(row) for row in group.examples],
+                "examples": [self.data.shown(row) for row in group.rows[:_EXAMPLES].tolist()],
             }
-            for group in find_groups(self.data.titles, self.targets, self.audit)
+            for group in self.label_groups
         ]
 
     @cached_property

@@ -115,3 +115,23 @@ def test_every_container_gives_the_same_titles(titles):
     frames = [series.to_frame(), pd.DataFrame({"category": "x", "Title": series})]
     for container in (titles, np.array(titles, dtype=object)[:, None], series, *frames):
         assert titles_of(container, Reading())[0] == [(title or "").strip() for title in titles]
+
+
+def test_reviews_go_round_in_memory_and_keep_the_labels_type(encoder):
+    pandas, demo = pytest.importorskip("pandas"), demo_catalogue(150)
+    labels = 10 * np.unique(demo.labels, return_inverse=True)[1]
+    labels[0] = 999  # a category that the review empties
+    model = Categorizer(encoder, max_steps=2).fit(demo.titles, labels)
+    queue = pandas.DataFrame(model.review_queue_)
+    queue.loc[queue.row == 1, "reviewed_category"] = 20
+    queue.loc[queue.row == 2, "reviewed_category"] = "Uncategorized"
+
+    model.fit(demo.titles, labels, corrections=queue)
+    again = pandas.DataFrame(model.review_queue_).dropna(subset="reviewed_category")
+    assert again[["row", "category", "reviewed_category"]].values.tolist() == [
+        [1, 20, 20],
+        [2, None, "Uncategorized"],
+    ]
+    assert model.metrics_["label_model"]["reviews"] == 1 and 999 not in model.predict(demo.titles)
+    with pytest.raises(ValueError, match="no category filled in"):
+        model.fit(demo.titles, labels, corrections=queue.assign(reviewed_category=None))

@@ -127,4 +127,5 @@ def test_a_group_names_its_categories_and_its_word():
     titles = ["mild shampoo"] * 9 + [f"rinse conditioner {size}" for size in range(6)] + ["comb"] * 2
     suspicions = np.array([0.1] * 9 + [0.6, 0.7, 0.8, 0.9, 0.6, 0.6] + [0.9] * 2)
     audit = Audit(np.ones(17), suspicions, np.array([0] * 9 + [1] * 6 + [2] * 2))
-    assert find_groups(titles, np.zeros(17, dtype=int), audit) == [(0, 1, 6, [12, 11, 10], "rinse")]
+    ((category, suggestion, rows, word),) = find_groups(titles, np.zeros(17, dtype=int), audit)
+    assert (category, suggestion, rows.tolist(), word) == (0, 1, [12, 11, 10, 9, 13, 14], "rinse")

@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -43,15 +42,6 @@ def made_up_findings(rows, categories, held_out, seed=0):
 @pytest.fixture(scope="module")
 def metrics(trained):
     return json.loads((trained / "metrics.json").read_text())
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("no chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
 
 
 def open_page(browser, path):

@@ -11,7 +11,6 @@ from pgmwn_fast.methods.audit import Audit
 
 _FEWEST_ROWS = 5
 _MOST_GROUPS = 200
-_EXAMPLES = 3
 _TITLES_READ = 500
 _LEAST_WORD_LEAD = 0.4
 _WORD = re.compile(r"[^\W\d_]{2,}")
@@ -22,9 +21,8 @@ class Group(NamedTuple):
 
     category: int
     suggestion: int
-    size: int
-    examples: list[int]
-    """The most suspect rows."""
+    rows: np.ndarray
+    """The most suspect first."""
     word: str
     """A word that sets them apart from the rest of their category, or nothing."""
 
@@ -41,7 +39,7 @@ def find_groups(titles: Sequence[str], labels: np.ndarray, audit: Audit) -> list
         rows = suspects[pair_of.ravel() == pair]
         rest = np.flatnonzero((labels == category) & (audit.suspicions <= 0.5))
         word = _telling_word(titles, rows, rest)
-        groups.append(Group(category, suggestion, len(rows), rows[:_EXAMPLES].tolist(), word))
+        groups.append(Group(category, suggestion, rows, word))
     return groups
 
 
