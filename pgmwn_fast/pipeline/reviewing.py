@@ -36,7 +36,8 @@ class ReviewQueue:
         """Returns a sample of the rows that includes the reviewed ones, with their vectors and their labels."""
         data, relabelling = self._result.splits.data, self._result.relabelling
         if relabelling is not None:
-            return relabelling.anchor_rows, relabelling.anchors.vectors, relabelling.anchors.given.numpy()
+            anchors = relabelling.anchors.select(slice(_CANDIDATES))
+            return relabelling.anchor_rows[:_CANDIDATES], anchors.vectors, anchors.given.numpy()
         # The encoder has not read them all, and their words do nearly as well.
         shuffled = np.random.default_rng(0).permutation(len(data))
         rows = shuffled[np.argsort(~self._is_reviewed[shuffled], kind="stable")][:_CANDIDATES]

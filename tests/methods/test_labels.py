@@ -94,6 +94,15 @@ def test_a_few_codes_never_pass_for_names_by_chance(categories, seed):
     assert name_evidence(vectors, labels, F.normalize(torch.randn(categories, 16))).wrong_share == 0
 
 
+def test_names_do_not_overrule_right_labels_of_tiny_categories():
+    torch.manual_seed(0)
+    names, labels = F.normalize(torch.randn(400, 64)), torch.arange(1200) % 400
+    assert (
+        name_evidence(F.normalize(names[labels] + 0.25 * torch.randn(1200, 64)), labels, names).wrong_share
+        == 0
+    )
+
+
 def test_the_queue_visits_each_kind_before_it_repeats_one():
     shop = Shop(RULES)
     first = shop.queue(KINDS // 2)

@@ -18,7 +18,8 @@ from pgmwn_fast.methods.labels.names import NameEvidence
 _GIVEN, _NAME = (list(PRIOR_WEIGHTS).index(kind) for kind in ("given label", "name"))
 _PULL, _PULL_ON_GIVEN = 1.0, 0.1  # towards the prior, per squared unit of weight
 _MOST_SLIPS, _USUAL_SLIP_LOGIT = 0.2, -1.7  # of the reviews: usually 3%
-_ROUNDS = 4
+_MOST_ROUNDS = 4
+_SPREAD_ELEMENTS = 8e7  # anchors x categories x rounds: thousands of categories get fewer rounds
 _FOLDS = 3
 _LEAST_DOUBTED_SHARE = 0.005
 _FEWEST_CONFIRMED = 0.03  # of the reviews
@@ -33,6 +34,8 @@ class LabelModel:
     def __init__(self, evidence: Evidence, by_names: NameEvidence, reviews: Reviews) -> None:
         """`reviews` come in a random order, and may be none."""
         self._evidence, self._reviews = evidence, reviews
+        affordable = _SPREAD_ELEMENTS / (len(evidence.anchors.given) * evidence.categories)
+        self._rounds = min(max(round(affordable), 1), _MOST_ROUNDS)
         first_beliefs = Beliefs.of(self._first_logits(by_names))
         self._opinion = self._held_to(first_beliefs, reviews)
         self._set_prior_weights(by_names.wrong_share)
@@ -45,7 +48,7 @@ class LabelModel:
         self.is_calibrated = learns_weights and len(reviews.places) >= _FEWEST_TO_CALIBRATE
         """Whether enough reviews have checked the probabilities for them to stand in for true labels."""
         self._opinion = self._held_to(first_beliefs, self._reviews)
-        for _ in range(_ROUNDS):
+        for _ in range(self._rounds):
             self._opinion = self._spread(self._opinion, self._reviews)
 
     def logits(self, rows: Rows) -> Iterator[tuple[slice, Tensor]]:
@@ -101,7 +104,7 @@ class LabelModel:
         folds = fitted.chunk(_FOLDS)
         others = [~torch.isin(entries, fold) for fold in folds]
         opinions = [self._held_to(first_beliefs, self._reviews.select(known)) for known in others]
-        for round_number in range(_ROUNDS):
+        for round_number in range(self._rounds):
             reviews = self._reviews
             if round_number:
                 pairs = zip(opinions, others, strict=True)

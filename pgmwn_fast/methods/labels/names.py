@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pgmwn_fast.methods.labels.beliefs import Beliefs, Prototypes, chunks
@@ -15,6 +14,7 @@ _QUALITIES = (0.55, 0.7)
 _ACCURACY_PER_QUALITY = 0.87  # about, on the clean catalogues at hand
 _UNDERCOUNT = 1.5  # wrong labels also lower the quality, and so hide a part of themselves
 _SMALLEST_SHORTFALL = 0.1
+_FEWEST_ROWS = 10  # in the median row's category. From fewer, even right labels teach less than names
 _FEWEST_MATCHES = (
     6  # codes give one category its own name on average, and this many in one file of a thousand
 )
@@ -46,6 +46,8 @@ def name_evidence(vectors: Tensor, given: Tensor, names: Tensor) -> NameEvidence
     chosen = beliefs.categories[:, 0]
     labels = Beliefs.certain(given)
     of_labels = Prototypes(vectors, labels, count)
+    if of_labels.sizes[given].median() < _FEWEST_ROWS:
+        return NameEvidence(beliefs, 0.0)
     quality = _quality(of_labels, given, names, stayed=chosen == by_name.categories[:, 0])
     low, high = _QUALITIES
     trust = min(max((quality - low) / (high - low), 0.0), 1.0)
@@ -73,9 +75,9 @@ def _quality(of_labels: Prototypes, given: Tensor, names: Tensor, stayed: Tensor
     One is of those whose category's mean is nearest to its own name, and the other of those that `stayed` with their
     nearest name when the categories moved.
     """
-    count, means = len(names), F.normalize(of_labels.sums)
-    nearest_names = torch.cat([(means[part] @ names.T).argmax(1) for part in chunks(count, count)])
-    has_own_name = nearest_names == torch.arange(count)
+    used, has_own_name = of_labels.sizes.nonzero()[:, 0], torch.zeros(len(names), dtype=torch.bool)
+    for part in chunks(len(used), len(names)):
+        has_own_name[used[part]] = (of_labels.sums[used[part]] @ names.T).argmax(1) == used[part]
     if has_own_name.sum() < _FEWEST_MATCHES:
         return 0.0
     return _share(has_own_name[given[given >= 0]]) * _share(stayed)
