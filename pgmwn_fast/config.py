@@ -114,7 +114,9 @@ class TrainConfig:
     group_column: str | None = _data("NAME", "rows with one value in it stay on one side of the split")
     category_depth: int | None = _data("N", "cut category paths to N levels")
     category_separator: str | None = _data("TEXT", "between a path's levels (default: > or as labels show)")
-    categories: Path | None = _data("FILE", "a code and a description for each label that is a code")
+    categories: Path | None = _data(
+        "FILE", "a code and a description for each label, or Google's or Shopify's taxonomy"
+    )
     ignore_label: list[str] | None = _data("LABEL", "labels that mean no category, beside Uncategorized")
 
     encoder: str | None = _run("NAME_OR_FOLDER", "default: a MiniLM for the titles' language", python=True)

@@ -89,19 +89,36 @@ def evaluate_file(
 
 def confidence_limit(predictor: "Predictor", arguments: argparse.Namespace) -> float | None:
     """Finds the lowest confidence that needs no review, if `--min-precision` asks for one."""
-    from pgmwn_fast.inference.acceptance import confidence_limits, review_limit
+    return acceptance_limits(predictor, arguments, backs_off=False)[0]
 
-    if arguments.min_precision is None:
-        if arguments.valid:
-            raise UserError("--valid needs --min-precision")
-        return None
-    limits = predictor.confidence_limits
-    if arguments.valid:
-        on_valid = evaluate_file(predictor, arguments, arguments.valid, "valid", gains=None)
-        limits = confidence_limits(on_valid.predictions)
-    elif len(arguments.model) > 1:
-        raise UserError("--min-precision on several models needs labelled rows as --valid")
-    return review_limit(limits, arguments.min_precision)
+
+def acceptance_limits(
+    predictor: "Predictor", arguments: argparse.Namespace, backs_off: bool
+) -> tuple[float | None, float | None]:
+    """Finds that confidence and, if the command `backs_off`, the lowest probability at which a parent is accepted."""
+    from pgmwn_fast.inference.acceptance import confidence_limits, review_limit
+    from pgmwn_fast.inference.back_off import CategoryTree, fit_parent_limits, parent_limit
+
+    precision = arguments.min_precision
+    if precision is None:
+        if arguments.valid or backs_off:
+            raise UserError(f"{'--valid' if arguments.valid else '--back-off'} needs --min-precision")
+        return None, None
+    if not arguments.valid:
+        if len(arguments.model) > 1:
+            raise UserError("--min-precision on several models needs labelled rows as --valid")
+        limit = review_limit(predictor.confidence_limits, precision)
+        return limit, parent_limit(predictor.parent_limits, precision) if backs_off else None
+
+    data, categories, _, found, _ = evaluate_file(predictor, arguments, arguments.valid, "valid", gains=None)
+    limits = confidence_limits(found)
+    limit = review_limit(limits, precision)
+    if not backs_off:
+        return limit, None
+    tree = CategoryTree(categories, predictor.card.reading)
+    probabilities = (chunk for _, chunk in predictor.probabilities(data.texts))
+    of_parents = fit_parent_limits(tree, probabilities, data.labels, found.is_right, found.counts, limits)
+    return limit, parent_limit(of_parents, precision)
 
 
 def add_copy_flags(parser: Parser) -> None:

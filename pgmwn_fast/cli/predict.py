@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pgmwn_fast.cli.command import Parser, run_command
-from pgmwn_fast.cli.model_options import add_model_flags, confidence_limit, open_predictor
+from pgmwn_fast.cli.model_options import acceptance_limits, add_model_flags, open_predictor
 from pgmwn_fast.data.io.outputs import output_file
 from pgmwn_fast.errors import UserError
 
@@ -21,7 +21,8 @@ def _predict(arguments: argparse.Namespace) -> None:
 
         reading = predictor.card.reading.for_other_file(arguments.text_column, None, arguments.query_column)
         options = FileOptions(arguments.encoding, arguments.sheet, arguments.products)
-        answers = AnswerColumns(predictor, arguments.top_k, gains, confidence_limit(predictor, arguments))
+        limits = acceptance_limits(predictor, arguments, arguments.back_off)
+        answers = AnswerColumns(predictor, arguments.top_k, gains, *limits)
         rows = write_predictions(answers, arguments.data, out, reading, options, arguments.exact)
     print(f"Wrote {rows} rows to {arguments.out}")
 
@@ -37,4 +38,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--overwrite", action="store_true", help="replace --out, unless this command reads it"
     )
     parser.add_argument("--top-k", type=int, default=1, metavar="K", help="categories per row (default: 1)")
+    back_off_help = "with --min-precision, add accepted_category: the deepest path that is sure enough"
+    parser.add_argument("--back-off", action="store_true", help=back_off_help)
     return run_command(parser, _predict, argv)

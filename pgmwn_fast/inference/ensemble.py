@@ -47,6 +47,10 @@ class Ensemble(Predictor):
     def confidence_limits(self) -> Mapping[str, float]:
         return self._members[0].confidence_limits
 
+    @property
+    def parent_limits(self) -> Mapping[str, float]:
+        return self._members[0].parent_limits
+
     def chunk_probabilities(self, chunk: Rows) -> Tensor:
         assert isinstance(chunk, Texts), "each member has its own tokenizer"
         sums, totals = torch.zeros(len(chunk), len(self.card.categories)), torch.zeros(len(chunk), 1)

@@ -70,6 +70,16 @@ class Predictor:
     def confidence_limits(self) -> Mapping[str, float]:
         return (self._shortcut or self.card).confidence_limits
 
+    @property
+    def parent_limits(self) -> Mapping[str, float]:
+        limits = (self._shortcut or self.card).parent_limits
+        if limits is None:
+            raise UserError(
+                "the model has no limits for backing off, which come from validation rows: "
+                "train it again, or give the command labelled rows as --valid"
+            )
+        return limits
+
     def chunks(self, size: int) -> Iterator[slice]:
         """Cuts `size` rows into chunks whose probabilities take little memory."""
         step = min(max(_CHUNK_PROBABILITIES // len(self.card.categories), _FEWEST_CHUNK_ROWS), _CHUNK_ROWS)

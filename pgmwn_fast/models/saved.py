@@ -39,6 +39,7 @@ class Shortcut:
     """Turns its scores into logits, before the model's temperature."""
     confidence_limits: Mapping[str, float] = field(default_factory=dict)
     """They replace the model's own while the shortcut is taken."""
+    parent_limits: Mapping[str, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class ModelCard:
     """Whether `rows.safetensors` is this model's. A model saved over another can lie beside that one's files."""
     # The repr is what --resume compares, so it has the same fields in every release.
     shortcut: Shortcut | None = field(default=None, repr=False)
+    parent_limits: Mapping[str, float] | None = field(default=None, repr=False)
+    """For backing off to a parent, from the validation rows. See `inference.back_off`."""
     is_padded: bool = field(default=False, repr=False)
     """Whether the encoder takes the general path in any case. The record names the weights as that path does."""
 

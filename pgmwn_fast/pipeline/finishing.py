@@ -12,7 +12,8 @@ from pgmwn_fast.data.relevance import label_gains
 from pgmwn_fast.data.splits import Split, Splits
 from pgmwn_fast.data.texts import Texts
 from pgmwn_fast.data.tokens import Tokens
-from pgmwn_fast.inference.acceptance import PRECISIONS, acceptance, confidence_limits, min_confidence
+from pgmwn_fast.inference.acceptance import PRECISIONS, Limits, acceptance, confidence_limits, min_confidence
+from pgmwn_fast.inference.back_off import CategoryTree, fit_parent_limits
 from pgmwn_fast.inference.calibration import fit_temperature
 from pgmwn_fast.inference.evaluation import Evaluation, evaluate, evaluate_held_out, with_intervals
 from pgmwn_fast.inference.new_rows import LongTail, Sample
@@ -27,6 +28,8 @@ from pgmwn_fast.pipeline.relabelling import Relabelling
 from pgmwn_fast.pipeline.result import TrainResult
 from pgmwn_fast.pipeline.stages import examples_of
 from pgmwn_fast.training.hardware import return_freed_memory
+
+_ROWS_FOR_PARENT_LIMITS = 20_000
 
 logger = logging.getLogger(__name__)
 
@@ -156,8 +159,31 @@ def calibrate(predictor: Predictor, split: Split, tail: LongTail | None) -> Eval
     model.card = replace(model.card, temperature=fit_temperature(predictor, encoded, sample))
     evaluation = _evaluate(predictor, split, encoded, tail)
     model.card = replace(model.card, confidence_limits=confidence_limits(evaluation.expected))
-    model.card = replace(model.card, shortcut=fit_shortcut(predictor, encoded, sample))
+    shortcut = fit_shortcut(predictor, encoded, sample)
+    if shortcut is not None:
+        limits = _parent_limits(Predictor(model, shortcut), split, encoded, sample)
+        shortcut = replace(shortcut, parent_limits=limits)
+    limits = _parent_limits(predictor, split, encoded, sample)
+    model.card = replace(model.card, shortcut=shortcut, parent_limits=limits)
     return evaluation
+
+
+def _parent_limits(predictor: Predictor, split: Split, encoded: Rows, sample: Sample) -> Limits:
+    categories = predictor.card.categories
+    tree = CategoryTree(categories, predictor.card.reading)
+    if not tree.parents:
+        return {}
+    sample = sample.select(np.random.default_rng(0).permutation(len(sample.rows))[:_ROWS_FOR_PARENT_LIMITS])
+    # A row of a category that the model lacks can still be given the right parent.
+    labels = [
+        categories[target] if target < len(categories) else split.catalogue.labels[row]
+        for row, target in zip(sample.rows.tolist(), split.targets[sample.rows].tolist(), strict=True)
+    ]
+    found = sample.for_limits(sample.predictions(predictor, encoded))
+    probabilities = (predictor.softmax(logits).cpu() for _, logits in sample.logits(predictor, encoded))
+    return fit_parent_limits(
+        tree, probabilities, labels, found.is_right, found.counts, predictor.confidence_limits
+    )
 
 
 def _evaluate(predictor: Predictor, split: Split, prepared: Rows, tail: LongTail | None) -> Evaluation:

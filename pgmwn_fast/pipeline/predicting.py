@@ -16,6 +16,7 @@ from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.texts import TextColumns, Texts
 from pgmwn_fast.data.tokens import has_text
 from pgmwn_fast.inference.acceptance import CONFIDENCE_DIGITS, is_accepted
+from pgmwn_fast.inference.back_off import CategoryTree
 from pgmwn_fast.inference.predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -25,9 +26,17 @@ class AnswerColumns:
     """Makes the cells that a row gets: its best labels, and for a pair, every probability and a score."""
 
     def __init__(
-        self, predictor: Predictor, top_k: int, gains: Sequence[float] | None, limit: float | None
+        self,
+        predictor: Predictor,
+        top_k: int,
+        gains: Sequence[float] | None,
+        limit: float | None,
+        parent_limit: float | None = None,
     ) -> None:
-        """Lays out the columns. With a `limit`, rows whose confidence is below it need a review."""
+        """Lays out the columns. With a `limit`, rows whose confidence is below it need a review.
+
+        With a `parent_limit` too, such a row gets the deepest parent whose probability reaches that.
+        """
         self._predictor, self._gains, self._limit = predictor, gains, limit
         self._labels, self._is_pair = predictor.card.categories, predictor.card.reading.has_queries
         self._top_k = min(top_k, len(self._labels))
@@ -42,6 +51,11 @@ class AnswerColumns:
         if limit is not None:
             self.header.append("needs_review")
             self.for_no_text.append(True)
+        self._back_off = None
+        if parent_limit is not None:
+            self._back_off = CategoryTree(self._labels, predictor.card.reading), parent_limit
+            self.header.append("accepted_category")
+            self.for_no_text.append(None)
 
     def cells(self, texts: Texts) -> Iterator[tuple[Any, ...]]:
         """Yields the cells of one row after another."""
@@ -58,6 +72,12 @@ class AnswerColumns:
                 columns.append(_rounded(scores, 6))
             if self._limit is not None:
                 columns.append((~is_accepted(confidences[:, 0].numpy(), self._limit)).tolist())
+            if self._back_off is not None:
+                tree, parent_limit = self._back_off
+                choices = zip(
+                    columns[-1], tree.accepted(probabilities, parent_limit), columns[0], strict=True
+                )
+                columns.append([parent if needs_review else best for needs_review, parent, best in choices])
             yield from zip(*columns, strict=True)
 
 

@@ -98,7 +98,7 @@ def test_names_do_not_overrule_right_labels_of_tiny_categories():
     torch.manual_seed(0)
     names, labels = F.normalize(torch.randn(400, 64)), torch.arange(1200) % 400
     assert (
-        name_evidence(F.normalize(names[labels] + 0.25 * torch.randn(1200, 64)), labels, names).wrong_share
+        name_evidence(F.normalize(names[labels] + 0.3 * torch.randn(1200, 64)), labels, names).wrong_share
         == 0
     )
 
