@@ -17,7 +17,7 @@ from pgmwn_fast.errors import UserError
 _CODE_NAMES = ("code", "category code", "category id", "id", "label", *LABEL_NAMES)
 _DESCRIPTION_NAMES = ("description", "category description", "path", "name", "title", "text", *LABEL_NAMES)
 _TAXONOMY_LINE = re.compile(
-    r"(?:(?P<google>\d+) - |(?P<shopify>gid://shopify/\w+/(?P<handle>[\w-]+)) +: )?(?P<path>.+)"
+    r"(?:(?P<google>\d+) [-\u2013] |(?P<shopify>gid://shopify/\w+/(?P<handle>[\w-]+)) : )?(?P<path>.+)"
 )
 
 logger = logging.getLogger(__name__)
@@ -42,11 +42,12 @@ def _taxonomy_pairs(path: Path) -> list[Sequence[Any]]:
     source = Source(path, DEFAULT_OPTIONS)
     if source.suffix != ".txt":
         return []
-    lines = (line.strip() for line in source.lines())
+    lines = (" ".join(line.split()) for line in source.lines())
     entries = [_TAXONOMY_LINE.fullmatch(line) for line in lines if line and not line.startswith("#")]
     paths = {entry["path"] for entry in entries if entry}
     parents = [text.rpartition(" > ")[0] for text in paths if " > " in text]
-    if not parents or not paths.issuperset(parents):  # a taxonomy has a line for each parent too
+    has_ids = all(entry and entry.start("path") for entry in entries)
+    if not (has_ids or (parents and paths.issuperset(parents))):  # a taxonomy has a line for each parent too
         return []
     codes = ("google", "shopify", "handle", "path")
     return [(entry[code], entry["path"]) for entry in entries if entry for code in codes if entry[code]]

@@ -15,9 +15,10 @@ GID = "gid://shopify/TaxonomyCategory"
             ["hg-1", f"{GID}/hg-1", PATH],
         ),
         (f"\ufeffHome, Garden\n{PATH}", [PATH]),
+        (f"37\u00a0\u2013 {PATH}\n", ["37"]),
         (f"code\tpath\n1\tHome, Garden\n37\t{PATH}\n", ["37"]),
     ],
-    ids=["Google", "Shopify", "paths alone", "a table"],
+    ids=["Google", "Shopify", "paths alone", "retyped in part", "a table"],
 )
 def test_a_taxonomy_gives_the_paths_and_names_the_labels_that_it_lacks(text, labels, tmp_path, caplog):
     (tmp_path / "taxonomy.txt").write_bytes(text.encode())

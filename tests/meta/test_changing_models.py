@@ -225,3 +225,27 @@ def test_scores_are_exact_and_change_nothing(blocks):
     assert torch.equal(state(), before)
     losses, direction = cross_entropy(model, batch), gradient(cross_entropy(model, meta_batch).mean())
     assert relative_error(found, torch.stack([gradient(loss) @ direction for loss in losses])) < 1e-9
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("padding", [None, 0])
+def test_scores_through_bags_of_words(mode, padding):
+    def function(m, x):
+        offsets = torch.tensor([0, 0, 3, 7, 12])  # an empty bag, and the last offset
+        weights = m.a(x.double().expand(WIDTH, -1).T)[:, 0].sin() if mode == "sum" else None
+        return m.bag(x, offsets, weights).tanh()
+
+    bag = nn.EmbeddingBag(5, WIDTH, mode=mode, padding_idx=padding, include_last_offset=True)
+    model, batch = (
+        Custom(function, bag=bag, a=dense()).double(),
+        (torch.arange(12) % 5, torch.arange(CLASSES)),
+    )
+    parameters, losses = list(model.parameters()), cross_entropy(model, batch)
+    gradients = torch.stack(
+        [
+            flat(torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True))
+            for loss in losses
+        ]
+    )
+    found = Reweighter(model, torch.optim.SGD(parameters), cross_entropy).scores(batch, batch)
+    assert relative_error(found, gradients @ gradients.mean(0)) < 1e-9

@@ -82,6 +82,8 @@ def _watching_nodes(outputs: Sequence[Tensor]) -> Iterator[None]:
 
 
 def _with_rule(node: Any, gradients: Any, seeds: Any) -> Any:
+    if any(gradient is not None and gradient.is_sparse for gradient in gradients):
+        raise ValueError("sparse embedding gradients are not supported: build the layer with sparse=False")
     if seeds[0] is None:
         return None
     return tangents.WithRule.apply(seeds[0], partial(tangents.RULES[kind_of(node)], node), gradients)

@@ -1,4 +1,4 @@
-"""Exact rules for how an output moves with its inputs, for nodes whose second derivative in torch is slow.
+"""Exact rules for how an output moves with its inputs, for nodes whose second derivative in torch is slow or missing.
 
 The general path differentiates a backward pass by its seeds alone. torch's formulas also work out the derivatives by
 the saved inputs and weights, which for BatchNorm and convolutions take several times as long as what is needed.
@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 Tangents = Sequence[Tensor | None]
-"""Of the input, the weight and the bias. Those that do not move are None."""
+"""Of a node's inputs, such as the data, the weight and the bias. Those that do not move are None."""
 
 
 def _total(terms: Sequence[Tensor | None]) -> Tensor:
@@ -58,8 +59,37 @@ def _batch_norm(node: Any, tangents: Tangents) -> Tensor:
     return moved.addcmul_(inputs, slope.view(per_channel)).add_(shift.view(per_channel))
 
 
+def _embedding_bag(node: Any, tangents: Tangents) -> Tensor:
+    """torch has no second derivative of it at all. Its inputs are the table and the weights of the entries."""
+    of_table, of_weights = tangents
+    mode, offsets = ("sum", "mean", "max")[node._saved_mode], node._saved_offsets
+    bags = node._input_metadata[0].shape[0]
+    if mode == "max":
+        assert of_table is not None
+        return of_table.gather(0, node._saved_result3.long().clamp_min(0)) * (
+            node._saved_result2[:bags, None] > 0
+        )
+    padding = node._saved_padding_idx
+    options = {
+        "mode": mode,
+        "include_last_offset": len(offsets) > bags,
+        "padding_idx": padding if 0 <= padding < 2**63 else None,
+    }
+
+    def bag(table: Tensor, weights: Tensor | None) -> Tensor:
+        return F.embedding_bag(node._saved_indices, table, offsets, per_sample_weights=weights, **options)
+
+    return _total(
+        [
+            None if of_table is None else bag(of_table, node._saved_per_sample_weights),
+            None if of_weights is None else bag(node._saved_weight, of_weights),
+        ]
+    )
+
+
 RULES: dict[str, Callable[[Any, Tangents], Tensor]] = {
     "Convolution": _convolution,
+    "EmbeddingBag": _embedding_bag,
     "NativeBatchNorm": _batch_norm,
     "CudnnBatchNorm": _batch_norm,
 }
