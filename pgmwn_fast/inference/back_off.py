@@ -12,8 +12,8 @@ from pgmwn_fast.inference.acceptance import CONFIDENCE_DIGITS, Limits, is_accept
 from pgmwn_fast.inference.metrics import wilson_interval
 
 _PRECISIONS = np.arange(500, 1000, 5) / 1000
-_TRIED_LIMITS = 100
-_LOWEST_LIMIT = 0.5  # a parent that is likelier wrong than right is no answer, whatever the average allows
+# From 0.5: a parent that is likelier wrong than right is no answer, whatever the average allows.
+_TRIED_LIMITS = (1 - np.geomspace(0.5, 1e-4, 200)).round(CONFIDENCE_DIGITS)
 
 
 class CategoryTree:
@@ -84,10 +84,7 @@ def fit_parent_limits(
     found = [(*tree.above_best(chunk), chunk.amax(1).numpy()) for chunk in probabilities]
     chains, sums, confidences = map(np.concatenate, zip(*found, strict=True))
     sums = sums.astype(float).round(CONFIDENCE_DIGITS)
-    tried = np.unique(
-        np.quantile(sums, np.linspace(0, 1, _TRIED_LIMITS), method="lower").clip(min=_LOWEST_LIMIT)
-    )
-    depths = (sums >= tried[:, None, None]).sum(2)  # [tried, n]
+    depths = (sums >= _TRIED_LIMITS[:, None, None]).sum(2)  # [tried, n]
     is_right_at = np.pad(chains == tree.chains_of(labels), ((0, 0), (1, 0)))  # at depth 0 there is no answer
     is_answered, is_right_parent = depths > 0, is_right_at[np.arange(len(chains)), depths]
 
@@ -101,7 +98,7 @@ def fit_parent_limits(
             right / totals, totals**2 / (answered @ weights).clip(min=1e-9), errors=1
         )
         if (assured >= precision).any():
-            parent_limits[f"{precision:.3f}"] = float(tried[assured >= precision][0])
+            parent_limits[f"{precision:.3f}"] = float(_TRIED_LIMITS[assured >= precision][0])
     return parent_limits
 
 
