@@ -62,7 +62,7 @@ def review_view(result: TrainResult, queue: ReviewQueue, findings: Findings) -> 
         "records": dict(zip(reviewable.tolist(), map(for_download, records), strict=True)),
         "earlier": list(map(for_download, queue.earlier_reviews().records)),
     }
-    return view | {"key": digest((view, result.metrics["train_seconds"]))}
+    return view | {"key": digest((view, result.metrics["epochs"]))}
 
 
 def _for_spreadsheet(cells: Iterable[Any]) -> list[str]:

@@ -86,12 +86,12 @@ def test_good_names_overrule_labels_and_codes_do_not():
 
 
 @given(st.integers(2, 5), st.integers(0, 1000))
-def test_a_few_codes_never_pass_for_names_by_chance(categories, seed):
+def test_a_few_names_have_no_say_since_codes_could_match_by_chance(categories, seed):
     torch.manual_seed(seed)
     truth, centres = torch.arange(300) % categories, torch.randn(categories, 16)
     labels = truth.where(torch.rand(300) < 0.3, torch.randint(categories, (300,)))
     vectors = F.normalize(centres[truth] + 0.5 * torch.randn(300, 16))
-    assert name_evidence(vectors, labels, F.normalize(torch.randn(categories, 16))).wrong_share == 0
+    assert name_evidence(vectors, labels, F.normalize(centres)).wrong_share == 0
 
 
 def test_names_do_not_overrule_right_labels_of_tiny_categories():
