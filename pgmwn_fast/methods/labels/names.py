@@ -15,9 +15,8 @@ _ACCURACY_PER_QUALITY = 0.87  # about, on the clean catalogues at hand
 _UNDERCOUNT = 1.5  # wrong labels also lower the quality, and so hide a part of themselves
 _SMALLEST_SHORTFALL = 0.1
 _FEWEST_ROWS = 10  # in the median row's category. From fewer, even right labels teach less than names
-_FEWEST_MATCHES = (
-    6  # codes give one category its own name on average, and this many in one file of a thousand
-)
+# Codes give one category its own name on average, and this many in one file of a thousand.
+_FEWEST_MATCHES = 6
 
 
 class NameEvidence(NamedTuple):
