@@ -82,7 +82,7 @@ def review_limit(limits: Limits, precision: float) -> float:
     return limit
 
 
-def is_accepted(confidences: np.ndarray, limit: float) -> np.ndarray:
+def is_accepted(confidences: np.ndarray, limit: float | np.ndarray) -> np.ndarray:
     return _as_written(confidences) >= limit
 
 

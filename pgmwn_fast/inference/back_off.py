@@ -83,8 +83,7 @@ def fit_parent_limits(
         return {}
     found = [(*tree.above_best(chunk), chunk.amax(1).numpy()) for chunk in probabilities]
     chains, sums, confidences = map(np.concatenate, zip(*found, strict=True))
-    sums = sums.astype(float).round(CONFIDENCE_DIGITS)
-    depths = (sums >= _TRIED_LIMITS[:, None, None]).sum(2)  # [tried, n]
+    depths = is_accepted(sums, _TRIED_LIMITS[:, None, None]).sum(2)  # [tried, n]
     is_right_at = np.pad(chains == tree.chains_of(labels), ((0, 0), (1, 0)))  # at depth 0 there is no answer
     is_answered, is_right_parent = depths > 0, is_right_at[np.arange(len(chains)), depths]
 

@@ -1,6 +1,5 @@
 """Chooses the temperature that turns a model's logits into honest confidences."""
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -15,7 +14,7 @@ _PULL_TO_ONE = 2.0  # a few validation rows, all right, must not make the model 
 
 def fit_temperature(predictor: Predictor, rows: Tokens | Encoded, sample: Sample) -> float:
     """Finds the temperature at which the first choice's confidence best foretells whether it is right."""
-    sample = sample.select(np.random.default_rng(0).permutation(len(sample.rows))[:_CALIBRATION_ROWS])
+    sample = sample.at_most(_CALIBRATION_ROWS)
     losses, temperatures = _PULL_TO_ONE * _LOG_TEMPERATURES.square(), _LOG_TEMPERATURES.exp().tolist()
     for chunk, logits in sample.logits(predictor, rows):
         best, chosen = logits.max(1, keepdim=True)

@@ -47,6 +47,10 @@ class Sample(NamedTuple):
     def select(self, entries: np.ndarray | slice) -> "Sample":
         return Sample(*(column[entries] for column in self))
 
+    def at_most(self, count: int) -> "Sample":
+        """Draws up to `count` entries, the same ones every time."""
+        return self.select(np.random.default_rng(0).permutation(len(self.rows))[:count])
+
     def logits(self, predictor: Predictor, rows: Rows) -> Iterator[tuple[slice, Tensor]]:
         """Yields one chunk's place and logits after another."""
         for chunk in predictor.chunks(len(self.rows)):

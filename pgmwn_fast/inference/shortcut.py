@@ -29,7 +29,7 @@ def fit_shortcut(predictor: Predictor, rows: Encoded, sample: Sample) -> Shortcu
     model = predictor.model
     if model.ngrams is None:
         return None
-    sample = sample.select(np.random.default_rng(0).permutation(len(sample.rows))[:_MOST_ROWS])
+    sample = sample.at_most(_MOST_ROWS)
     margins, losses = _margins_and_losses(predictor, rows, sample)
     surest_first = np.argsort(-margins, kind="stable")
     lost = _UNSEEN_LOSS + np.cumsum((losses * sample.weights)[surest_first])

@@ -173,7 +173,7 @@ def _parent_limits(predictor: Predictor, split: Split, encoded: Rows, sample: Sa
     tree = CategoryTree(categories, predictor.card.reading)
     if not tree.parents:
         return {}
-    sample = sample.select(np.random.default_rng(0).permutation(len(sample.rows))[:_ROWS_FOR_PARENT_LIMITS])
+    sample = sample.at_most(_ROWS_FOR_PARENT_LIMITS)
     # A row of a category that the model lacks can still be given the right parent.
     labels = [
         categories[target] if target < len(categories) else split.catalogue.labels[row]

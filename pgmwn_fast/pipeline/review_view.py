@@ -15,15 +15,14 @@ from pgmwn_fast.report.page import clipped
 
 _SUGGESTIONS = 3
 _GROUPS, _ROWS_PER_GROUP = 30, 100
-_LONGEST_TITLE = (
-    1000  # a longer one is left out of the download, and its row is found by its id or its number
-)
+# A longer title is left out of the download, and its row is found by its id or its number.
+_LONGEST_TITLE = 1000
 
 
 def review_view(result: TrainResult, queue: ReviewQueue, findings: Findings) -> dict[str, Any]:
     """Returns JSON values for `review.js`. Rows and categories are named by their indices."""
     data, categories = result.splits.data, list(result.predictor.card.categories)
-    groups = [
+    groups: list[dict[str, Any]] = [
         {
             "suggestion": group.suggestion,
             "size": len(group.rows),
@@ -31,7 +30,7 @@ def review_view(result: TrainResult, queue: ReviewQueue, findings: Findings) -> 
         }
         for group in findings.label_groups[:_GROUPS]
     ]
-    in_groups = (group.rows[:_ROWS_PER_GROUP] for group in findings.label_groups[:_GROUPS])
+    in_groups = (group["rows"] for group in groups)
     reviewable, similar = np.unique(np.concatenate([queue.rows, *in_groups])), queue.similar_rows()
     shown = {*reviewable.tolist(), *(row for rows in similar.values() for row in rows)}
     header, records = audit_table(result, reviewable)
