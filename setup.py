@@ -61,7 +61,7 @@ def module_steps(module: str, compiler: list[str]) -> list[str]:
         kernel = [*host, "-O3", "-fno-math-errno", "-Wno-psabi", *threads, *VECTOR_FLAGS[module]]
         link = [*compiler, "-shared", *threads]
         link += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-        python += ["-DPGMWN_HAS_INT8"] if module == "_cpu_avx512" else []
+        python += ["-DPGMWN_HAS_INT8"] if VECTOR_FLAGS[module] else []
 
     # The bindings come first and have no vector flags, so importing a module is safe on any processor.
     commands = {folder / "module.cpp": [*host, "-O1", *python, f"-DPGMWN_MODULE={module}"]}

@@ -1,30 +1,23 @@
-// VNNI multiplies four unsigned bytes by four signed ones, and adds the products to a 32-bit sum. So a "word" here
-// is four neighbours along the depth, and the left factor's bytes are shifted up by 128.
-#ifdef __AVX512F__
+// Rounds and lays out both factors as the words of int8_words.h, and multiplies them tile by tile.
+#ifdef __AVX2__
 #include "int8.h"
 
 #include <algorithm>
 #include <vector>
 
+#include "int8_words.h"
 #include "runtime.h"
 
 namespace pgmwn {
 namespace {
 
-using Floats = Lanes<float>;
-using Words = Lanes<int32_t>;
-
-constexpr int kVector = kLanes<float>;
-constexpr int kTileRows = 8, kTileVectors = 3;  // their sums take 24 of the 32 registers
 constexpr int kPanelRows = kTileVectors * kVector;
-constexpr int32_t kShift = 0x80808080;  // 128 in each byte
-constexpr __mmask16 kAllLanes = 0xffff;  // GCC 12 warns of the intrinsics that take no mask
-constexpr int64_t kCachedBytes = 400'000;  // of the left factor, which stays in the second-level cache
+constexpr int kBits = 32 / kPerWord;  // of one number in a word
 
 int64_t divide_up(int64_t size, int64_t step) { return (size + step - 1) / step; }
 
 // The words of one row, filled up to whole vectors.
-int64_t padded_words(int64_t depth) { return divide_up(depth, 4 * kVector) * kVector; }
+int64_t padded_words(int64_t depth) { return divide_up(depth, kPerWord * kVector) * kVector; }
 
 // A panel holds kPanelRows rows side by side: their scales, the sums that cancel the shift, then word after word.
 struct Panels {
@@ -38,18 +31,10 @@ struct Panels {
   int32_t* words(int64_t row) const { return start(row) + 2 * kPanelRows; }
 };
 
-// In assembly, so that the rest of this build needs no VNNI.
-inline Words add_products(Words sums, Words unsigned_bytes, Words signed_bytes) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
-  return sums;
-}
-
 // As whole numbers, magnitudes keep their order and NaN is the largest, so a scale passes that fault on.
 inline Words magnitudes(Floats values) { return (Words)values & 0x7fffffff; }
 
 inline Floats scales_for(Words largest) { return larger((Floats)largest, splat(1e-30f)) / 127; }
-
-inline __m512i rounded(Floats values) { return _mm512_maskz_cvtps_epi32(kAllLanes, values); }
 
 template <class T>
 T* aligned_scratch(std::vector<T>& scratch, int64_t size) {
@@ -65,16 +50,12 @@ inline float round_row(const Stored* row, int64_t depth, int32_t* words) {
     largest = larger(largest, magnitudes(load(row + start, count)));
   });
   const float scale = scales_for(splat(reduce(largest, larger)))[0], inverse = 1 / scale;
-  for_each_vector<int8_t>(0, depth, [&](int64_t start, int count) {
+  for_each_vector<Number>(0, depth, [&](int64_t start, int count) {
     const auto part = [&](int number) {
       const int skipped = number * kVector;
       return rounded(load(row + start + skipped, std::clamp(count - skipped, 0, kVector)) * inverse);
     };
-    const __m512i bytes =
-        _mm512_packs_epi16(_mm512_packs_epi32(part(0), part(1)), _mm512_packs_epi32(part(2), part(3)));
-    // Packing works within each quarter of a vector, and so leaves the words transposed.
-    const Words order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    store(words + start / 4, (Words)_mm512_maskz_permutexvar_epi32(kAllLanes, (__m512i)order, bytes) ^ Shift);
+    store(words + start / kPerWord, narrowed(part) ^ Shift);
   });
   return scale;
 }
@@ -110,12 +91,12 @@ __attribute__((flatten)) void pack_transposed(Factor factor, int64_t begin, int6
   const int64_t filled = std::min(end, factor.rows) - begin, depth = factor.depth, step = factor.rows;
   const Stored* source = at<Stored>(factor.data) + begin;
   const auto line = [=](int64_t index) { return source + std::min(index, depth - 1) * step; };
-  for (int64_t index = 0; index < depth; index += 4) {
+  for (int64_t index = 0; index < depth; index += kPerWord) {
     for_each_vector<float>(0, filled, [&](int64_t start, int count) {
       Words found = load(largest + start);
 #pragma GCC unroll 4
-      for (int byte = 0; byte < 4; ++byte) {
-        found = larger(found, magnitudes(load(line(index + byte) + start, count)));
+      for (int place = 0; place < kPerWord; ++place) {
+        found = larger(found, magnitudes(load(line(index + place) + start, count)));
       }
       store(largest + start, found);
     });
@@ -125,17 +106,17 @@ __attribute__((flatten)) void pack_transposed(Factor factor, int64_t begin, int6
     store(panels.scales(begin + start), scales);
     store(largest + start, (Words)(1 / scales));
   }
-  for (int64_t index = 0; index < depth; index += 4) {
-    const Words is_within = splat<int32_t>(~0u >> 8 * std::max<int64_t>(index + 4 - depth, 0));
-    int32_t* words = panels.words(begin) + index / 4 * kPanelRows;
+  for (int64_t index = 0; index < depth; index += kPerWord) {
+    const Words is_within = splat<int32_t>(~0u >> kBits * std::max<int64_t>(index + kPerWord - depth, 0));
+    int32_t* words = panels.words(begin) + index / kPerWord * kPanelRows;
     for (int64_t first = 0; first < filled; first += kPanelRows, words += panels.step()) {
       for_each_vector<float>(0, std::min<int64_t>(kPanelRows, filled - first), [&](int64_t start, int count) {
         const Floats inverses = (Floats)load(largest + first + start);
         Words joined{};
 #pragma GCC unroll 4
-        for (int byte = 0; byte < 4; ++byte) {
-          const auto whole = (Lanes<uint32_t>)rounded(load(line(index + byte) + first + start, count) * inverses);
-          joined |= (Words)((whole & 0xff) << 8 * byte);
+        for (int place = 0; place < kPerWord; ++place) {
+          const auto whole = (Lanes<uint32_t>)rounded(load(line(index + place) + first + start, count) * inverses);
+          joined |= (Words)((whole & ~0u >> (32 - kBits)) << kBits * place);
         }
         store(words + start, (joined & is_within) ^ Shift);
       });
@@ -148,7 +129,7 @@ void write_corrections(Panels panels, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; row += kPanelRows) {
     Words sums[kTileVectors] = {};
     const int32_t* words = panels.words(row);
-    for (int64_t word = 0; word < divide_up(panels.depth, 4); ++word) {
+    for (int64_t word = 0; kShift && word < divide_up(panels.depth, kPerWord); ++word) {
 #pragma GCC unroll 3
       for (int v = 0; v < kTileVectors; ++v) {
         sums[v] = add_products(sums[v], shifts, load(words + word * kPanelRows + v * kVector));
@@ -194,7 +175,7 @@ __attribute__((flatten, noinline)) void multiply(Tile tile, int64_t rows, Panels
     sums[place / kTileVectors][v] = load(right.corrections(column) + v * kVector);
   }
   const int32_t *left = tile.words, *panel = right.words(column);
-  for (int64_t word = divide_up(right.depth, 4); word > 0; --word) {
+  for (int64_t word = divide_up(right.depth, kPerWord); word > 0; --word) {
     __builtin_prefetch(ahead, 0, 2);
     const Words first = load(panel), second = load(panel + kVector), third = load(panel + 2 * kVector);
 #pragma GCC unroll 8
@@ -233,7 +214,7 @@ void multiply_all(int64_t rows, TileAt tile_at, Panels right, int64_t columns, c
   const int64_t tiles = divide_up(rows, kTileRows), panels = divide_up(columns, kPanelRows);
   // With few rows, the threads share out the panels instead, so that each weight is read once.
   const int64_t teams = std::clamp<int64_t>(tiles / 16, 1, threads);
-  const int64_t blocks = teams * divide_up(rows * right.depth, teams * kCachedBytes);
+  const int64_t blocks = teams * divide_up(rows * right.depth, teams * kCachedNumbers);
   parallel_for(blocks * panels, rows * right.depth / blocks, threads, [&](int64_t job) {
     const int64_t block = job / panels, column = job % panels * kPanelRows;
     const int64_t first = tiles * block / blocks, end = tiles * (block + 1) / blocks;

@@ -1,4 +1,4 @@
-// Matrix products in int8, for processors with AVX-512 VNNI. Only the AVX-512 build has them.
+// Matrix products in int8, for processors with AVX2 or with AVX-512 VNNI. The baseline build lacks them.
 // Each row of each factor is rounded by a scale of its own, and the sums are exact.
 #pragma once
 

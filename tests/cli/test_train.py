@@ -88,7 +88,7 @@ def test_the_saved_model_scores_as_the_run_reported(family, options, data, tmp_p
     assert json.loads(capsys.readouterr().out) == pytest.approx(metrics_of(out)["test"], abs=0.01)
 
 
-@pytest.mark.skipif(not has_int8(torch.ones(1)), reason="needs AVX-512 VNNI, and no AMX")
+@pytest.mark.skipif(not has_int8(torch.ones(1)), reason="needs the int8 kernel")
 @pytest.mark.parametrize(("options", "uses_int8"), [("--amp", True), ("--amp --no-int8", False), ("", False)])
 def test_only_amp_trains_in_int8(options, uses_int8, data, encoder, tmp_path, monkeypatch):
     calls, multiply = [], products.int8_product

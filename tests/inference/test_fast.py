@@ -17,6 +17,7 @@ from pgmwn_fast.inference.new_rows import Sample
 from pgmwn_fast.inference.predictor import Predictor
 from pgmwn_fast.inference.shortcut import fit_shortcut
 from pgmwn_fast.models.classifier import Classifier
+from pgmwn_fast.ops import extension
 from pgmwn_fast.ops._encoder.int8 import has_int8
 from tests.runs import SAVED, read_csv, run, write_csv
 
@@ -111,7 +112,7 @@ def test_a_changed_list_of_categories_ends_the_shortcut(trained):
     assert Categorizer.load(trained, "cpu", fast=True).add_categories(["Air Fryers"]).card_.shortcut is None
 
 
-@pytest.mark.skipif(not has_int8(torch.ones(1)), reason="needs AVX-512 VNNI")
+@pytest.mark.skipif(not has_int8(torch.ones(1)), reason="needs the int8 kernel")
 @pytest.mark.parametrize("folder", ["format_1", "format_2"])
 def test_an_older_model_gets_the_int8_products(folder, new_rows):
     usual, fast = (Predictor.load(SAVED / folder / "model", "cpu", False, fast) for fast in (False, True))
@@ -119,12 +120,11 @@ def test_an_older_model_gets_the_int8_products(folder, new_rows):
     assert fast.card.shortcut is None and 1e-4 < (found - exact).norm() / exact.norm() < 0.02
 
 
-def test_avx2_alone_takes_no_int8():
+@pytest.mark.skipif("avx2" not in extension.runnable_cpu_builds(), reason="needs AVX2")
+@pytest.mark.parametrize(("instructions", "takes_int8"), [("avx2", "True"), ("default", "False")])
+def test_int8_needs_avx2_and_no_more(instructions, takes_int8):
     program = (
         "import torch; from pgmwn_fast.ops._encoder.int8 import has_int8; print(has_int8(torch.ones(1)))"
     )
-    environment = os.environ | {"ATEN_CPU_CAPABILITY": "avx2"}
-    assert (
-        subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).strip()
-        == "False"
-    )
+    environment = os.environ | {"ATEN_CPU_CAPABILITY": instructions}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).strip() == takes_int8

@@ -5,10 +5,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pgmwn_fast.ops import extension
 from pgmwn_fast.ops._encoder import layers, products
 from pgmwn_fast.ops._encoder.int8 import has_int8, int8_product, int8_reference
 
-pytestmark = pytest.mark.skipif(not has_int8(torch.ones(1)), reason="needs AVX-512 VNNI, and no AMX")
 dtypes = st.sampled_from([torch.float32, torch.bfloat16])
 sizes = st.one_of(st.integers(1, 70), st.integers(1, 700))
 
@@ -17,6 +17,13 @@ def factor(rows, depth, dtype=torch.float32, is_transposed=False):
     """The rows' sizes differ by orders of magnitude, so one scale for all would not do."""
     matrix = (torch.randn(rows, depth) * torch.logspace(-2, 1, rows)[:, None]).to(dtype)
     return matrix.T.contiguous().T if is_transposed else matrix
+
+
+@pytest.fixture(params=["avx2", "avx512"], autouse=True)
+def build(request, monkeypatch):
+    monkeypatch.setattr(extension, "cpu", extension.runnable_cpu_builds().get(request.param))
+    if not has_int8(torch.ones(1)):
+        pytest.skip("this processor does not take that build's int8 products")
 
 
 @pytest.fixture(params=[1, 3], ids="{} threads".format)

@@ -1,4 +1,4 @@
-"""Multiplies matrices in int8 on a CPU, at twice the rate of bfloat16. No function here is differentiable.
+"""Multiplies matrices in int8 on a CPU, at twice the rate of its best floating point. No function here is differentiable.
 
 Each row of each factor has a scale of its own, and the sums are exact. So in a linear layer, a token's result does not
 depend on the other tokens of its batch.
@@ -20,11 +20,14 @@ _SMALLEST_RANGE = 1e-30  # as in csrc/cpu/int8.cpp
 
 def has_int8(like: Tensor) -> bool:
     """Tells whether the kernel can take tensors like this one, and is the fastest way."""
-    capabilities = torch.cpu.get_capabilities()
-    # Where there is AMX, it multiplies bfloat16 faster than VNNI does int8.
-    is_fastest = bool(capabilities.get("avx512_vnni")) and not capabilities.get("amx_bf16")
-    is_built = hasattr(extension.cpu, "int8_product")
-    return is_fastest and is_built and like.dtype != torch.float64 and has_cpp_layers(like)
+    if not hasattr(extension.cpu, "int8_product"):
+        return False
+    if extension.cpu.__name__.endswith("avx512"):
+        capabilities = torch.cpu.get_capabilities()
+        # That build needs VNNI. Where there is AMX, it multiplies bfloat16 faster than VNNI does int8.
+        if not capabilities.get("avx512_vnni") or capabilities.get("amx_bf16"):
+            return False
+    return like.dtype != torch.float64 and has_cpp_layers(like)
 
 
 class Int8Factor(NamedTuple):
