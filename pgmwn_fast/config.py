@@ -100,13 +100,14 @@ class TrainConfig:
         "a category for each title, or a label for each query-product pair",
         choices=TASKS,
         default=TASKS[0],
+        python=True,
     )
     data: Path | None = _data("FILE", f"labelled titles: {FORMATS} (default: a synthetic catalogue)")
     valid: Path | None = _data("FILE", "rows to pick the best epoch, never trained on (default: held out)")
     test: Path | None = _data("FILE", "rows to report on, never trained on (without --valid: held out)")
     meta_data: Path | None = _data("FILE", "trusted rows for the meta batches")
     text_column: list[str] | None = _data("NAME", f"the columns to read and join {_COLUMN_DEFAULT}")
-    query_column: str | None = _data("NAME", f"for relevance {_COLUMN_DEFAULT}")
+    query_column: str | None = _data("NAME", f"for relevance {_COLUMN_DEFAULT}", python=True)
     label_column: list[str] | None = _data("NAME", f"the category column, or one per level {_COLUMN_DEFAULT}")
     encoding: str | None = _data("NAME", "of text files, such as cp1252 (default: detected)")
     sheet: str | None = _data("NAME", "of a workbook; or a file in a zip, or a list in JSON")
@@ -201,6 +202,8 @@ class TrainConfig:
             problem = option.check and option.check(value)
             if problem:
                 raise OptionError(name, problem)
+        if self.query_column and self.task != "relevance":
+            raise UserError("--query-column needs --task relevance")
         if self.chosen_recipe.ema and self.chosen_recipe.swa:
             raise UserError("--ema and --swa each make the final weights: choose one")
 

@@ -33,7 +33,7 @@ def test_options_change_the_recipe_of_the_method():
 
 def test_the_estimator_has_the_documented_parameters():
     documented = """encoder method recipe epochs max_steps batch_size learning_rate max_tokens meta_every simcse_steps
-        micro_batch_size init_from amp int8 device random_state text_columns descriptions verbose"""
+        micro_batch_size init_from amp int8 device random_state text_columns descriptions verbose task query_column"""
     assert set(Categorizer().get_params()) == set(documented.split())
     assert repr(Categorizer("folder", epochs=2)) == "Categorizer(encoder='folder', epochs=2)"
 

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 
 from pgmwn_fast.cli.command import Parser, run_command
 from pgmwn_fast.cli.model_options import add_copy_flags, model_copy
-from pgmwn_fast.errors import UserError
+from pgmwn_fast.data.io.outputs import refuse_saved_model
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    if (arguments.out / "model.json").exists():
-        raise UserError(f"--out {arguments.out} holds a saved model: choose another folder")
+    refuse_saved_model(arguments.out)
     with model_copy(arguments) as staging:
         from pgmwn_fast.inference.onnx_export import export_onnx
-        from pgmwn_fast.inference.predictor import Predictor
 
-        export_onnx(Predictor.load(arguments.model, "cpu", amp=False), staging)
+        export_onnx(arguments.model, staging)
     print(f"model.onnx, tokenizer.json and serving.json are in {arguments.out}")
 
 

@@ -97,7 +97,7 @@ def acceptance_limits(
 ) -> tuple[float | None, float | None]:
     """Finds that confidence and, if the command `backs_off`, the lowest probability at which a parent is accepted."""
     from pgmwn_fast.inference.acceptance import confidence_limits, review_limit
-    from pgmwn_fast.inference.back_off import CategoryTree, fit_parent_limits, parent_limit
+    from pgmwn_fast.inference.back_off import fit_parent_limits, parent_limit
 
     precision = arguments.min_precision
     if precision is None:
@@ -110,14 +110,15 @@ def acceptance_limits(
         limit = review_limit(predictor.confidence_limits, precision)
         return limit, parent_limit(predictor.parent_limits, precision) if backs_off else None
 
-    data, categories, _, found, _ = evaluate_file(predictor, arguments, arguments.valid, "valid", gains=None)
+    data, _, _, found, _ = evaluate_file(predictor, arguments, arguments.valid, "valid", gains=None)
     limits = confidence_limits(found)
     limit = review_limit(limits, precision)
     if not backs_off:
         return limit, None
-    tree = CategoryTree(categories, predictor.card.reading)
     probabilities = (chunk for _, chunk in predictor.probabilities(data.texts))
-    of_parents = fit_parent_limits(tree, probabilities, data.labels, found.is_right, found.counts, limits)
+    of_parents = fit_parent_limits(
+        predictor.tree, probabilities, data.labels, found.is_right, found.counts, limits
+    )
     return limit, parent_limit(of_parents, precision)
 
 

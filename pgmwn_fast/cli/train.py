@@ -3,48 +3,26 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pgmwn_fast.cli.command import Parser, run_command
 from pgmwn_fast.cli.flags import FLAGGED, add_flags, config_from, flag_of
 from pgmwn_fast.cli.settings_file import add_settings_flag, stored_flags, write_settings
-from pgmwn_fast.config import TrainConfig
-from pgmwn_fast.pipeline.digests import digest
-from pgmwn_fast.pipeline.run_folder import ROWS_OF, RunFolder, default_run_folder
+from pgmwn_fast.pipeline.run_folder import RunFolder, default_run_folder
 
 if TYPE_CHECKING:
-    from pgmwn_fast.data.splitting import Inputs
-    from pgmwn_fast.models.saved import ModelCard
     from pgmwn_fast.pipeline.result import TrainResult
-
-
-def _identity(config: TrainConfig, inputs: "Inputs", earlier: "ModelCard | None") -> dict[str, Any]:
-    """Lists what `--resume` compares. A file counts by its rows and not by its name, so it may be moved."""
-    contents = {
-        flag_of("data"): inputs.data,
-        flag_of("valid"): inputs.valid,
-        flag_of("test"): inputs.test,
-        flag_of("meta_data"): inputs.trusted,
-        flag_of("corrections"): inputs.data.reviewed,
-        flag_of("init_from"): earlier,
-    }
-    values = {
-        flag: value
-        for flag, value in stored_flags(config).items()
-        if not isinstance(value, Path) and flag not in contents
-    }
-    return values | {f"{ROWS_OF} {flag}": digest(rows) for flag, rows in contents.items() if rows is not None}
 
 
 def _train(arguments: argparse.Namespace) -> None:
     config = config_from(arguments)
     out = arguments.out or default_run_folder(arguments.resume)
 
-    from pgmwn_fast.pipeline.inputs import earlier_card, read_inputs
-    from pgmwn_fast.pipeline.resumable import train_into
+    from pgmwn_fast.pipeline.inputs import read_inputs
+    from pgmwn_fast.pipeline.resumable import identity_of, train_into
 
     inputs = read_inputs(config)
-    identity = _identity(config, inputs, earlier_card(config))
+    identity = identity_of(stored_flags(config), config, inputs, flag_of)
     folder = RunFolder(out, identity, arguments.resume, arguments.overwrite, config.corrections or ())
     result = train_into(folder, config, inputs, write_settings)
     if result is not None:

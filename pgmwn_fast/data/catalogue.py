@@ -1,21 +1,26 @@
 """Reads labelled titles or query-product pairs, from a file or from lists."""
 
 import logging
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import compress, islice, takewhile
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
+from pgmwn_fast.data.column_checks import refuse_leaks, useful_columns
 from pgmwn_fast.data.columns import SPLIT_NAMES
+from pgmwn_fast.data.fields import Fields
+from pgmwn_fast.data.guessing import Column, sample_rows
 from pgmwn_fast.data.io.cells import cell_text, join_text
 from pgmwn_fast.data.io.source import DEFAULT_OPTIONS, FileOptions
 from pgmwn_fast.data.label_check import check_labels
 from pgmwn_fast.data.label_column import LabelColumn, label_cells
 from pgmwn_fast.data.labels import category_indices, category_names
 from pgmwn_fast.data.limits import MAX_CELL_CHARACTERS
-from pgmwn_fast.data.messages import describe_choice, describe_examples, warn_of_leaks
+from pgmwn_fast.data.messages import describe_choice, describe_examples
 from pgmwn_fast.data.reading import DEFAULT_READING, Reading
 from pgmwn_fast.data.relevance import in_one_spelling
 from pgmwn_fast.data.texts import TextColumns, Texts
@@ -24,6 +29,7 @@ from pgmwn_fast.errors import UserError
 __all__ = ["Catalogue", "catalogue_of", "category_indices", "category_names", "read_catalogue"]
 
 _CHUNK_ROWS = 1024
+_FIRST_ROWS, _MOST_UNUSED = 5000, 100  # that are compared with the labels
 _PARTS = {
     "train": ("train", "training"),
     "valid": ("valid", "validation", "val", "dev"),
@@ -40,6 +46,7 @@ _COLUMNS = (
     "parts",
     "reviewed",
     "labels_before_review",
+    "fields",
 )
 
 logger = logging.getLogger(__name__)
@@ -67,6 +74,7 @@ class Catalogue:
     reviewed: list[bool] | None = field(default=None, repr=False)
     """Whether a person has checked the label."""
     labels_before_review: list[str] | None = field(default=None, repr=False)
+    fields: list[Fields] | None = field(default=None, repr=False)
     unlabelled: "Catalogue | None" = field(default=None, repr=False)
     """The records that have text and no label."""
 
@@ -75,10 +83,16 @@ class Catalogue:
 
     @property
     def texts(self) -> Texts:
-        return Texts(self.titles, self.queries, self.locales)
+        return Texts(self.titles, self.queries, self.locales, self.fields)
 
     def shown(self, row: int) -> str:
         return f"{self.queries[row]} \u2192 {self.titles[row]}" if self.queries else self.titles[row]
+
+    def labels_at(self, numbers: range) -> list[str]:
+        """Returns the label of each of these row numbers, or "" for a row that was left out."""
+        rows = zip(self.row_numbers, self.labels, strict=True)
+        found = {number: label for number, label in rows if number in numbers}
+        return [found.get(number, "") for number in numbers]
 
     def rows_in(self, part: str) -> list[int]:
         return [row for row, name in enumerate(self.parts or ()) if name == part]
@@ -125,7 +139,7 @@ class Catalogue:
 
 
 def catalogue_of(
-    titles: Sequence[str],
+    titles: Sequence[str] | Texts,
     labels: Sequence[Any],
     reading: Reading = DEFAULT_READING,
     groups: Sequence[Any] | None = None,
@@ -140,10 +154,15 @@ def catalogue_of(
     column, remaining = LabelColumn("the data", reading, known), iter(labels)
     while chunk := list(islice(remaining, _CHUNK_ROWS)):
         column.extend(chunk)
-    texts = [join_text([title]) for title in titles]
+    given = titles if isinstance(titles, Texts) else Texts(titles)
+    texts = [join_text([title]) for title in given.titles]
     if max(map(len, texts), default=0) > MAX_CELL_CHARACTERS:
         raise UserError(f"a title is over the limit of {MAX_CELL_CHARACTERS:,} characters")
-    rows = _titled_rows(texts, column, {} if groups is None else {"groups": list(map(cell_text, groups))})
+    columns: dict[str, Any] = {"queries": given.queries, "locales": given.locales, "fields": given.fields}
+    columns["groups"] = None if groups is None else list(map(cell_text, groups))
+    rows = _titled_rows(texts, column, {name: cells for name, cells in columns.items() if cells})
+    if reading.has_queries:
+        rows = replace(rows, labels=in_one_spelling(rows.labels, known))
     return rows.labelled(column.source)
 
 
@@ -174,7 +193,7 @@ def read_catalogue(
     describe_choice(table, reading, text_names, label_names, chooser.platform)
 
     labels = LabelColumn(str(path), reading, known, chooser.platform)
-    titles, cells, first_records = _read_rows(source, label_columns, extras, labels)
+    titles, cells = _read_rows(source, label_columns, extras, labels)
     if titles and labels.is_blank():
         raise UserError(
             f"{path} has no label in column {label_names[0]!r}. {table.offer_columns('--label-column')}"
@@ -185,9 +204,8 @@ def read_catalogue(
     if reading.has_queries:
         parts = catalogue.parts and _parts_named(catalogue.parts, catalogue.labels, path)
         catalogue = replace(catalogue, labels=in_one_spelling(catalogue.labels, known), parts=parts)
-    labelled = zip(catalogue.row_numbers, catalogue.labels, strict=True)
-    first_rows = takewhile(lambda row: row[0] <= len(first_records), labelled)
-    warn_of_leaks(table, text_names, [[*first_records[number - 1], label] for number, label in first_rows])
+    if not known:
+        _check_columns(source, catalogue, [*label_columns, *extras.values()])
     catalogue = catalogue.labelled(str(path))
     if not reading.has_queries:
         check_labels(str(path), catalogue.labels, catalogue.reading, known)
@@ -195,19 +213,38 @@ def read_catalogue(
     return catalogue
 
 
+def _check_columns(source: TextColumns, data: Catalogue, others_in_use: list[int]) -> None:
+    """Refuses text columns that repeat the label, and names the unused ones that look useful."""
+    table, separator = source.table, data.reading.category_separator
+
+    def sample(indices: list[int], among_first: int | None) -> tuple[list[Column], list[str]]:
+        numbers, columns = sample_rows(table, indices, among_first)
+        return columns, data.labels_at(numbers)
+
+    # Only a column beside the title can be a code for the label, which takes rows of many categories to see.
+    among_first = None if data.fields else _FIRST_ROWS
+    refuse_leaks(str(table.path), *sample(source.text, among_first), separator)
+    unused = sorted(set(range(len(table.header))) - {*source.columns, *others_in_use})[:_MOST_UNUSED]
+    if data.queries or not unused:
+        return
+    with suppress(UserError):  # a fault in a column that is not used must not stop the run
+        useful = useful_columns(*sample(unused, _FIRST_ROWS), separator)
+        if useful:
+            message = "  These columns look useful too: %s. If new products have them, give --text-column %s"
+            logger.info(message, ", ".join(map(repr, useful)), shlex.join([*source.names, *useful]))
+
+
 def _read_rows(
     source: TextColumns, label_columns: list[int], extras: dict[str, int], labels: LabelColumn
-) -> tuple[list[str], dict[str, list[str]], list[Sequence[Any]]]:
-    """Fills `labels`, and returns the titles, the further columns by name, and the text cells of the first rows."""
+) -> tuple[list[str], dict[str, list[Any]]]:
+    """Fills `labels`, and returns the titles, and the further columns by name."""
     titles: list[str] = []
-    cells: defaultdict[str, list[str]] = defaultdict(list)
-    first_records: list[Sequence[Any]] = []
+    cells: defaultdict[str, list[Any]] = defaultdict(list)
     columns, count = [*source.columns, *label_columns], len(source.columns)
     records = source.table.records([*columns, *extras.values()])
     header = [source.table.header[column] for column in columns]
     while chunk := list(islice(records, _CHUNK_ROWS)):
         labels.extend(label_cells(chunk, count, len(label_columns)))
-        first_records = first_records or [record[: len(source.text)] for record in chunk]
         texts = source.read(chunk)
         # Exports that were joined end to end repeat their header.
         titles += [
@@ -216,9 +253,10 @@ def _read_rows(
         ]
         cells["queries"] += texts.queries or []
         cells["locales"] += texts.locales or []
+        cells["fields"] += texts.fields or []
         for place, name in enumerate(extras, start=len(columns)):
             cells[name] += [cell_text(record[place]) for record in chunk]
-    return titles, cells, first_records
+    return titles, cells
 
 
 def _parts_named(cells: list[str], labels: list[str], path: Path) -> list[str]:
@@ -233,7 +271,7 @@ def _parts_named(cells: list[str], labels: list[str], path: Path) -> list[str]:
         raise UserError(f"{path}: the column 'split' takes {', '.join(_PARTS)}, and has {error}") from None
 
 
-def _titled_rows(titles: list[str], column: LabelColumn, cells: Mapping[str, list[str]]) -> Catalogue:
+def _titled_rows(titles: list[str], column: LabelColumn, cells: Mapping[str, Sequence[Any]]) -> Catalogue:
     """Builds a catalogue of the rows that have a title, with the further columns in `cells`."""
     labels, reading = column.resolve(titles)
     used: dict[str, Any] = {name: list(compress(values, titles)) or None for name, values in cells.items()}

@@ -1,5 +1,6 @@
 """Chooses a table's text, label and id columns: by their names where those are known, or else by their values."""
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import islice
@@ -16,6 +17,8 @@ from pgmwn_fast.errors import AmbiguityError, UserError
 
 _FIRST_ROWS = 200
 
+logger = logging.getLogger(__name__)
+
 
 class ColumnChooser:
     def __init__(self, table: Table, reading: Reading) -> None:
@@ -29,6 +32,9 @@ class ColumnChooser:
     def text(self) -> list[int]:
         table, names = self._table, self._reading.text_names()
         if len(names) > 1 or self._reading.has_queries or not self._reading.may_choose_text():
+            for name in self._reading.absent_details(lambda name: table.find([name]) is not None):
+                logger.warning("%s has no column %r, so the model answers without it.", table.path, name)
+                names.remove((name,))
             return [table.require(choices, "--text-column") for choices in names]
         named = table.find_all(names[0])
         filled = self._first_filled(named, bool)
@@ -96,7 +102,7 @@ class ColumnChooser:
 
     @cached_property
     def _columns(self) -> list[Column]:
-        return guessing.sample_columns(self._table)
+        return guessing.sample_rows(self._table, range(len(self._table.header)))[1]
 
     def _sample(self) -> list[Column]:
         """Returns the columns to guess from, unless their names turn out to be a product."""

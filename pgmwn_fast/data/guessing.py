@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
+from typing import Any
 
 from pgmwn_fast.data import hints
 from pgmwn_fast.data.io.cells import cell_text
@@ -73,19 +74,29 @@ class Column:
         return 2 * addresses < len(self.values) and not (self.mostly(_NUMBER) or self.mostly(_CODE))
 
 
-def sample_columns(table: Table) -> list[Column]:
-    """Returns the filled columns, from rows spread over the whole file, which may be sorted by category."""
-    limit, step = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(table.header)), 1
-    rows: list[list[str]] = []
-    for number, record in enumerate(table.records()):
+def sample_rows(
+    table: Table, indices: Sequence[int], among_first: int | None = None
+) -> tuple[range, list[Column]]:
+    """Draws rows that are spread over the whole file, which may be sorted by category.
+
+    Returns their numbers, from 1, and those of the columns `indices` that are filled.
+    """
+    limit, step = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(indices)), 1
+    rows: list[Sequence[str]] = []
+    for number, record in enumerate(islice(table.records(indices), among_first)):
         if number % step == 0:
-            rows.append([cell_text(cell)[:_CELL_CHARACTERS].strip() for cell in record])
+            rows.append(sampled_cells(record))
             if len(rows) == 2 * limit:
                 rows, step = rows[::2], 2 * step
     columns = (
-        Column(index, table.header[index], cells) for index, cells in enumerate(zip(*rows, strict=True))
+        Column(index, table.header[index], cells)
+        for index, cells in zip(indices, zip(*rows, strict=True), strict=False)
     )
-    return [column for column in columns if column.values]
+    return range(1, len(rows) * step + 1, step), [column for column in columns if column.values]
+
+
+def sampled_cells(cells: Iterable[Any]) -> list[str]:
+    return [cell_text(cell)[:_CELL_CHARACTERS].strip() for cell in cells]
 
 
 def _best(ranks: dict[int, int | None], columns: Sequence[Column]) -> list[Column]:
@@ -141,11 +152,11 @@ def likely_labels(columns: Sequence[Column], text: Sequence[int], needs_hint: bo
         if not (is_filled and column.variety <= 0.7 and column.has_words) or hints.SOURCE.is_in(name):
             return None
         if hints.GROUP.is_in(name):
-            return 2 if _follows_titles(column, titles) else None
+            return 2 if follows_texts(column, titles) is not False else None
         if needs_hint or any(hint.is_in(name) for hint in (hints.CODE, hints.TITLE, hints.DESCRIPTION)):
             return None
         is_likely = column.variety <= 0.5 and 3 <= column.length <= 150 and not _starts_titles(column, titles)
-        return 4 if is_likely and _follows_titles(column, titles) else None
+        return 4 if is_likely and follows_texts(column, titles) is not False else None
 
     best = _best({column.index: rank(column) for column in columns}, columns)
     return sorted(best, key=lambda column: len(column.values))
@@ -158,18 +169,20 @@ def _starts_titles(column: Column, titles: Sequence[str]) -> bool:
     return starts > 0.7 * column.values.total()
 
 
-def _follows_titles(column: Column, titles: Sequence[str]) -> bool:
-    """Tells whether rows that share a word share the column's value more often than by chance. A short file passes."""
+def follows_texts(column: Column, texts: Sequence[str]) -> bool | None:
+    """Tells whether texts that share a word share the column's value more often than by chance. None if too few do."""
     last_value: dict[str, str] = {}
     agreements = []
-    for title, cell in zip(titles, column.cells, strict=False):
-        for word in set(_WORD.findall(title.casefold())) if cell else ():
+    for text, cell in zip(texts, column.cells, strict=False):
+        for word in set(_WORD.findall(text.casefold())) if cell else ():
             if word in last_value:
                 agreements.append(last_value[word] == cell)
             last_value[word] = cell
+    if len(agreements) < _FEWEST_PAIRS:
+        return None
     total = column.values.total()
     chance = sum((count / total) ** 2 for count in column.values.values())
-    return len(agreements) < _FEWEST_PAIRS or sum(agreements) / len(agreements) > chance + 0.1 * (1 - chance)
+    return sum(agreements) / len(agreements) > chance + 0.1 * (1 - chance)
 
 
 def nest(columns: Sequence[Column]) -> bool:

@@ -121,14 +121,34 @@ def split_levels(path: str, separator: str | None) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
+class LabelPaths:
+    """Reads labels as paths. A code has the path of its description."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._separator = reading.category_separator
+        self._descriptions = {label_key(code): text for code, text in reading.descriptions.items()}
+
+    def _path(self, label: str) -> tuple[str, list[str]]:
+        described = self._descriptions.get(label_key(label))
+        path = described or label
+        return path, split_levels(path, None if described else self._separator) or [path]
+
+    def levels(self, label: str) -> list[str]:
+        return self._path(label)[1]
+
+    def beginnings(self, label: str) -> list[str]:
+        """Returns the path cut after each of its levels, shortest first, as it is written."""
+        (path, levels), end, found = self._path(label), 0, []
+        for level in levels:
+            end = path.index(level, end) + len(level)
+            found.append(path[:end])
+        return found
+
+
 def category_texts(categories: Sequence[str], reading: Reading) -> list[str]:
     """Words each category for the encoder: its leaf first, so that no cut loses it, then its nearest parents."""
-    descriptions = {label_key(code): text for code, text in reading.descriptions.items()}
-    paths = []
-    for name in categories:
-        text = descriptions.get(label_key(name))
-        levels = split_levels(text, None) if text else split_levels(name, reading.category_separator)
-        paths.append([level.replace("_", " ") for level in reversed(levels)] or [name])
+    label_paths = LabelPaths(reading)
+    paths = [[level.replace("_", " ") for level in reversed(label_paths.levels(name))] for name in categories]
     short = [", ".join(path[:_LEVELS_TO_READ]) for path in paths]
     uses = Counter(short)
     return [text if uses[text] == 1 else ", ".join(path) for text, path in zip(short, paths, strict=True)]

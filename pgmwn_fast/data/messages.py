@@ -2,16 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 from pgmwn_fast.data.columns import LABEL_NAMES, RELEVANCE_NAMES, TEXT_NAMES
-from pgmwn_fast.data.io.cells import cell_text
 from pgmwn_fast.data.io.table import Table
-from pgmwn_fast.data.labels import label_key
 from pgmwn_fast.data.platforms import Platform
 from pgmwn_fast.data.reading import Reading
-
-_CHARACTERS_TO_COMPARE = 500
 
 logger = logging.getLogger(__name__)
 
@@ -49,21 +44,3 @@ def describe_examples(titles: Sequence[str], labels: Sequence[str], queries: Seq
     for row in dict.fromkeys([0, len(titles) // 2, unusual]):
         query = f"{queries[row][:50]!r} and " if queries else ""
         logger.info("  %s%r -> %r", query, titles[row][:70], labels[row][:150])
-
-
-def warn_of_leaks(table: Table, text_names: Sequence[str], records: Sequence[Sequence[Any]]) -> None:
-    """Warns of a text column that mostly equals the label. Each record has the text cells, then the label."""
-    *texts, labels = (
-        [label_key(cell_text(record[place])[:_CHARACTERS_TO_COMPARE]) for record in records]
-        for place in range(len(text_names) + 1)
-    )
-    for name, cells in zip(text_names, texts, strict=True):
-        pairs = zip(cells, labels, strict=True)
-        is_equal = [cell in (label, label.rpartition(" > ")[2]) for cell, label in pairs if label]
-        if 2 * sum(is_equal) > len(is_equal):
-            logger.warning(
-                "Warning: in %s, text column %r mostly equals the label. The model will copy it, and its scores "
-                "will not hold for new products: leave it out of --text-column.",
-                table.path,
-                name,
-            )

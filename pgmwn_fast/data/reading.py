@@ -1,6 +1,6 @@
 """Describes how a file's columns become titles and labels. A model remembers this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pgmwn_fast.data.columns import LABEL_NAMES, QUERY_NAMES, RELEVANCE_NAMES, TEXT_NAMES
@@ -27,6 +27,9 @@ class Reading:
     has_queries: bool = False
     """The rows are query-product pairs, and the label is their relevance."""
     query_column: str | None = None
+    # The repr is what --resume compares, so it has the same fields in every release.
+    detail_columns: Sequence[str] = field(default=(), repr=False)
+    """The text columns beside the title, if a model reads them as `Fields`. A file to categorize may lack them."""
 
     def __post_init__(self) -> None:
         if self.label_column is not None and not isinstance(self.label_column, str):
@@ -40,6 +43,9 @@ class Reading:
     def text_names(self) -> list[Sequence[str]]:
         """Lists, for each text column, the names that it may have, best first."""
         return [self._names(column, TEXT_NAMES) for column in self.text_columns] or [TEXT_NAMES]
+
+    def absent_details(self, is_present: Callable[[str], bool]) -> list[str]:
+        return [name for name in self.text_columns if name in self.detail_columns and not is_present(name)]
 
     def takes_details(self) -> bool:
         """Tells whether a product's brand, colour, bullets and description follow its title."""

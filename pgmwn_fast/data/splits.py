@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pgmwn_fast.data.catalogue import Catalogue
+from pgmwn_fast.data.fields import tokenize_fields
 from pgmwn_fast.data.labels import category_indices, category_texts
 from pgmwn_fast.data.splitting import Inputs, Partition
 from pgmwn_fast.data.token_cache import cached_tokens
@@ -50,13 +52,22 @@ class Splits:
 
     @classmethod
     def of(
-        cls, inputs: Inputs, partition: Partition, categories: Sequence[str], tokenizer: Any, max_tokens: int
+        cls,
+        inputs: Inputs,
+        partition: Partition,
+        categories: Sequence[str],
+        tokenizer: Any,
+        max_tokens: int,
+        reads_details: bool = False,
     ) -> "Splits":
         """Tokenises each file. Rows that are held out of the main file share its tokens."""
 
         def from_file(catalogue: Catalogue, name: str) -> Split:
             targets = label_targets(catalogue, categories, name)
-            tokens = cached_tokens(tokenizer, catalogue.titles, max_tokens, catalogue.queries)
+            if reads_details and catalogue.fields:
+                tokens = tokenize_fields(catalogue.fields, max_tokens, partial(cached_tokens, tokenizer))
+            else:
+                tokens = cached_tokens(tokenizer, catalogue.titles, max_tokens, catalogue.queries)
             return Split(catalogue, tokens, targets)
 
         def from_data(catalogue: Catalogue) -> Split:

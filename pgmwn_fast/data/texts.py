@@ -8,6 +8,7 @@ from typing import Any
 
 from pgmwn_fast.data.choice import ColumnChooser
 from pgmwn_fast.data.columns import LOCALE_NAMES, PRODUCT_DETAILS, Wanted
+from pgmwn_fast.data.fields import Fields, fields_of, title_place
 from pgmwn_fast.data.io.cells import cell_text, join_text
 from pgmwn_fast.data.io.source import FileOptions
 from pgmwn_fast.data.io.table import Table, open_table
@@ -22,6 +23,8 @@ class Texts:
     titles: Sequence[str]
     queries: Sequence[str] | None = None
     locales: Sequence[str] | None = None
+    fields: Sequence[Fields] | None = None
+    """If there are several text columns. `titles` then has them joined."""
 
     def __len__(self) -> int:
         return len(self.titles)
@@ -29,10 +32,11 @@ class Texts:
     def select(self, rows: Iterable[int] | slice) -> "Texts":
         indices = range(len(self))[rows] if isinstance(rows, slice) else list(rows)
 
-        def selected(cells: Sequence[str] | None) -> list[str] | None:
+        def selected[Cell](cells: Sequence[Cell] | None) -> list[Cell] | None:
             return None if cells is None else [cells[row] for row in indices]
 
-        return Texts([self.titles[row] for row in indices], selected(self.queries), selected(self.locales))
+        titles = [self.titles[row] for row in indices]
+        return Texts(titles, selected(self.queries), selected(self.locales), selected(self.fields))
 
 
 @dataclass(frozen=True)
@@ -77,20 +81,29 @@ class TextColumns:
         return [*self.text, *(column for column in (self.query, self.locale) if column is not None)]
 
     def read(self, records: Sequence[Sequence[Any]]) -> Texts:
-        """Takes the texts from records that start with the cells of `columns`.
+        """Takes the texts from records that start with the cells of `columns`."""
+        return texts_in(records, self.names, self.query is not None, self.locale is not None)
 
-        A pair with no query gets no title either.
-        """
-        count, queries, locales = len(self.text), None, None
-        first_cells = [record[0] for record in records]
-        if count == 1 and set(map(type, first_cells)) == {str}:  # the same result, sooner
-            titles = [text.strip()[:MAX_TEXT_CHARACTERS] for text in map(cell_text, first_cells)]
-        else:
-            titles = [join_text(record[:count])[:MAX_TEXT_CHARACTERS] for record in records]
-        if self.query is not None:
-            queries = [sys.intern(join_text([record[count]])[:MAX_TEXT_CHARACTERS]) for record in records]
-            titles = [query and title for query, title in zip(queries, titles, strict=True)]
-        if self.locale is not None:
-            place = len(self.columns) - 1
-            locales = [sys.intern(cell_text(record[place]).strip().casefold()) for record in records]
-        return Texts(titles, queries, locales)
+
+def texts_in(
+    records: Sequence[Sequence[Any]], names: Sequence[str], has_query: bool, has_locale: bool
+) -> Texts:
+    """Reads records that start with the text columns `names`, then any query, then any locale.
+
+    A pair with no query gets no title either.
+    """
+    count, queries, locales, fields = len(names), None, None, None
+    first_cells = [record[0] for record in records]
+    if count == 1 and set(map(type, first_cells)) == {str}:  # the same result, sooner
+        titles = [text.strip()[:MAX_TEXT_CHARACTERS] for text in map(cell_text, first_cells)]
+    else:
+        titles = [join_text(record[:count])[:MAX_TEXT_CHARACTERS] for record in records]
+    if has_query:
+        queries = [sys.intern(join_text([record[count]])[:MAX_TEXT_CHARACTERS]) for record in records]
+        titles = [query and title for query, title in zip(queries, titles, strict=True)]
+    elif count > 1:
+        place = title_place(names)
+        fields = [fields_of(record[:count], place) for record in records]
+    if has_locale:
+        locales = [sys.intern(cell_text(record[count + has_query]).strip().casefold()) for record in records]
+    return Texts(titles, queries, locales, fields)

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def cached_tokens(
-    tokenizer: Any, texts: Sequence[str], max_tokens: int, queries: Sequence[str] | None
+    tokenizer: Any, texts: Sequence[str], max_tokens: int, queries: Sequence[str] | None = None
 ) -> Tokens:
     """Tokenises as `tokenize` does, through a file that holds all ids and then each text's length, as int32."""
     if len(texts) < _FEWEST_ROWS or not tokenizer.is_fast:

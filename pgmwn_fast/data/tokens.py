@@ -42,6 +42,8 @@ class Tokens:
     """[total] int32."""
     starts: np.ndarray
     lengths: np.ndarray
+    details: "Tokens | None" = None
+    """Of each row's further columns, which the n-gram model alone reads. A row with none has the length 0."""
 
     @classmethod
     def of(cls, ids: np.ndarray, lengths: np.ndarray) -> "Tokens":
@@ -51,13 +53,17 @@ class Tokens:
         return len(self.lengths)
 
     def select(self, rows: np.ndarray | slice) -> "Tokens":
-        return Tokens(self.ids, self.starts[rows], self.lengths[rows])
+        details = None if self.details is None else self.details.select(rows)
+        return Tokens(self.ids, self.starts[rows], self.lengths[rows], details)
 
     def followed_by(self, other: "Tokens") -> "Tokens":
+        """Appends texts that have no details."""
+        details = self.details
+        if details is not None:
+            details = details.followed_by(Tokens.of(other.ids[:0], np.zeros_like(other.lengths)))
         starts = np.concatenate([self.starts, other.starts + len(self.ids)])
-        return Tokens(
-            np.concatenate([self.ids, other.ids]), starts, np.concatenate([self.lengths, other.lengths])
-        )
+        lengths = np.concatenate([self.lengths, other.lengths])
+        return Tokens(np.concatenate([self.ids, other.ids]), starts, lengths, details)
 
     def flatten(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each token's id, its text and its position in that text."""

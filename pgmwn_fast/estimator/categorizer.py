@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, make_dataclass
 from os import PathLike, fspath
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -18,20 +20,32 @@ from pgmwn_fast.data.catalogue import Catalogue, catalogue_of
 from pgmwn_fast.data.corrections import with_reviews
 from pgmwn_fast.data.io.cells import cell_text
 from pgmwn_fast.data.io.disk import writing_to
-from pgmwn_fast.data.io.outputs import output_file, output_folder
+from pgmwn_fast.data.io.outputs import output_file, output_folder, refuse_saved_model
 from pgmwn_fast.data.labels import category_indices, category_names
 from pgmwn_fast.data.reading import Reading
+from pgmwn_fast.data.splits import label_targets
 from pgmwn_fast.data.splitting import Inputs
-from pgmwn_fast.data.tokens import has_text
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.estimator.inputs import classes_of, labels_of, plain_value, reviews_of, titles_of
+from pgmwn_fast.estimator.inputs import (
+    check_columns,
+    classes_of,
+    labels_of,
+    plain_value,
+    reviews_of,
+    texts_of,
+)
+from pgmwn_fast.estimator.tables import Scores, frame_of
 from pgmwn_fast.estimator.typed_labels import TypedPredictor
-from pgmwn_fast.inference.acceptance import is_accepted, review_limit
+from pgmwn_fast.inference.acceptance import acceptance, review_limit
+from pgmwn_fast.inference.back_off import parent_limit
+from pgmwn_fast.inference.evaluation import category_scores, evaluate
 from pgmwn_fast.inference.predictor import Predictor
 from pgmwn_fast.models.saved import ModelCard
 from pgmwn_fast.pipeline import fitting, writers
+from pgmwn_fast.pipeline.predicting import AnswerColumns
 from pgmwn_fast.pipeline.result import TrainResult
-from pgmwn_fast.pipeline.reviewing import ReviewQueue
+from pgmwn_fast.pipeline.resumable import fit_with_checkpoints
+from pgmwn_fast.pipeline.reviewing import ReviewQueue, suggestions_table
 
 _FILE = "categorizer.json"
 # So that a thread that predicts sees the categories before a change or after it, never a mix.
@@ -51,6 +65,8 @@ _Options: Any = make_dataclass(
 class Categorizer(ClassifierMixin, BaseEstimator, _Options):
     """Puts product titles into categories, and finds the training labels that look wrong.
 
+    With `task="relevance"`, it labels pairs of a query and a product instead.
+
     The parameters are options of `train`, where None means that option's default, and these:
 
     Args:
@@ -63,7 +79,7 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
         classes_: the labels, sorted, in the type in which they were given.
         metrics_: what `metrics.json` holds.
         audit_: the columns of `label_audit.csv`, as arrays.
-        review_queue_: those of `review_queue.csv`.
+        review_queue_, label_groups_, unlabelled_: the CSV files of those names, as DataFrames.
         card_: what `model.json` holds.
     """
 
@@ -82,27 +98,37 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
         trusted: tuple[Any, Any] | None = None,
         groups: Any = None,
         corrections: Any = None,
+        checkpoints: str | PathLike[str] | None = None,
     ) -> Self:
         """Trains a model. `valid`, `test` and `trusted` are pairs (X, y), as the command's other files are.
 
         Without `valid`, rows are held out for the scores, as the command does, and are learned after that. Those of
-        one of `groups` stay together. `corrections` is a `review_queue_` with reviews filled in.
+        one of `groups` stay together. `corrections` is a `review_queue_` with reviews filled in. With a folder for
+        `checkpoints`, the same call goes on from where an earlier one was stopped.
         """
         parameters = self._plain_parameters()
         config = self._config(parameters)
         reading = Reading(
-            tuple(parameters["text_columns"] or ()), descriptions=parameters["descriptions"] or {}
+            tuple(parameters["text_columns"] or ()),
+            descriptions=parameters["descriptions"] or {},
+            has_queries=config.task == "relevance",
+            query_column=config.query_column,
         )
-        titles, reading = titles_of(X, reading)
+        texts, reading = texts_of(X, reading)
         labels = labels_of(y)
-        data = catalogue_of(titles, labels, reading, None if groups is None else labels_of(groups, "groups"))
+        data = catalogue_of(texts, labels, reading, None if groups is None else labels_of(groups, "groups"))
+        check_columns(X, data)
         used_labels = [labels[number - 1] for number in data.row_numbers]
         classes = classes_of(used_labels, y)
-        others = [_read_like(data, *pair) if pair else None for pair in (valid, test, trusted)]
-        corrected = data
-        if corrections is not None:
-            corrected = with_reviews(data, reviews_of(corrections))
-        result = fitting.fit(config, Inputs(corrected, *others))
+        others = [
+            _read_like(data.reading, category_names(data.labels), *pair) if pair else None
+            for pair in (valid, test, trusted)
+        ]
+        inputs = Inputs(data if corrections is None else with_reviews(data, reviews_of(corrections)), *others)
+        if checkpoints is None:
+            result = fitting.fit(config, inputs)
+        else:
+            result = fit_with_checkpoints(config, inputs, Path(checkpoints))
         targets = category_indices(data.labels, result.predictor.card.categories)
         typed = TypedPredictor.of(result.predictor, classes, used_labels, targets)
         return self._become(typed, result)
@@ -121,20 +147,57 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
         probabilities /= probabilities.sum(1, keepdims=True)  # float32's sums are too rough for scikit-learn
         return probabilities
 
-    def categorize(self, X: Any, min_precision: float | None = None) -> dict[str, np.ndarray]:
-        """Returns the columns that the `predict` command adds. A row with no text gets None and NaN."""
+    def categorize(
+        self,
+        X: Any,
+        min_precision: float | None = None,
+        *,
+        back_off: bool = False,
+        top_k: int = 1,
+        gains: Mapping[Any, float] | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Returns the columns that the `predict` command adds under these options.
+
+        A row with no text gets None and NaN.
+        """
         typed = self._typed()
-        texts = typed.texts(X)
-        categories, confidences = typed.predictor.answers(texts)
-        is_read = np.fromiter(map(has_text, texts.titles), dtype=bool)
-        columns = {
-            "predicted_category": np.where(is_read, typed.labels(categories).astype(object), np.array(None)),
-            "confidence": np.where(is_read, confidences, np.nan),
-        }
+        predictor, limit, of_parents = typed.predictor, None, None
+        if top_k < 1:
+            raise UserError(f"top_k must be at least 1, not {top_k}")
         if min_precision is not None:
-            limit = review_limit(typed.predictor.confidence_limits, min_precision)
-            columns["needs_review"] = ~is_accepted(columns["confidence"], limit)
-        return columns
+            limit = review_limit(predictor.confidence_limits, min_precision)
+            of_parents = parent_limit(predictor.parent_limits, min_precision) if back_off else None
+        elif back_off:
+            raise UserError("back_off needs min_precision")
+        answers = AnswerColumns(predictor, top_k, typed.gains(gains), limit, of_parents)
+        return answers.arrays(typed.texts(X), typed.classes[typed.class_of].astype(object))
+
+    def evaluate(
+        self, X: Any, y: Any, min_precision: float | None = None, *, gains: Mapping[Any, float] | None = None
+    ) -> Scores:
+        """Scores the model on labelled rows, as the `evaluate` command does."""
+        typed = self._typed()
+        predictor, card = typed.predictor, typed.predictor.card
+        limit = None if min_precision is None else review_limit(predictor.confidence_limits, min_precision)
+        data = _read_like(card.reading, card.categories, X, y)
+        found = evaluate(predictor, data, label_targets(data, card.categories, "X"), typed.gains(gains))
+        if limit is not None and min_precision is not None:
+            found.metrics["acceptance"] = acceptance(limit, min_precision, found.predictions)
+        return Scores(found.metrics, frame_of(*category_scores(found, None), typed))
+
+    def export(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
+        """Writes the model as ONNX, as the `export` command does."""
+        from pgmwn_fast.inference.onnx_export import export_onnx
+
+        model = self._typed().predictor.model
+        refuse_saved_model(Path(folder))
+        with (
+            TemporaryDirectory() as saved,
+            writing_to(Path(folder)),
+            output_folder(Path(folder), overwrite) as staging,
+        ):
+            model.save(Path(saved))  # the export changes its model, which other threads may be using
+            export_onnx(Path(saved), staging)
 
     def add_categories(
         self, categories: Mapping[Any, Any] | Iterable[Any], descriptions: Mapping[Any, str] | None = None
@@ -163,6 +226,7 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
         data, audit = result.splits.data, result.audit
         columns = {
             "row": np.array(data.catalogue.row_numbers),
+            **({"query": np.array(data.catalogue.queries, dtype=object)} if data.catalogue.queries else {}),
             "title": np.array(data.catalogue.titles, dtype=object),
             "category": typed.labels(data.targets),
             "weight": audit.weights,
@@ -173,15 +237,16 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
         return {name: column[order] for name, column in columns.items()}
 
     @property
-    def review_queue_(self) -> dict[str, np.ndarray]:
-        typed, (header, records) = self._typed(), ReviewQueue(self._required_result()).table()
-        columns = dict(zip(header, np.array(list(records), dtype=object).T, strict=True))
-        categories = typed.predictor.card.categories
-        label_of = dict(zip(categories, typed.labels(np.arange(len(categories))).tolist(), strict=True))
-        for name in ("category", "suggested_category", "reviewed_category"):
-            columns[name] = np.array([label_of.get(cell, cell) for cell in columns[name]], dtype=object)
-        numbers = {"row": int, "weight": float, "suspicion": float}
-        return {name: column.astype(numbers.get(name, object)) for name, column in columns.items()}
+    def review_queue_(self) -> pd.DataFrame:
+        return frame_of(*ReviewQueue(self._required_result()).table(), self._typed())
+
+    @property
+    def label_groups_(self) -> pd.DataFrame:
+        return frame_of(*writers.groups_table(writers.findings_of(self._required_result())), self._typed())
+
+    @property
+    def unlabelled_(self) -> pd.DataFrame:
+        return frame_of(*suggestions_table(self._required_result()), self._typed())
 
     def write_report(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         result = self._required_result()
@@ -225,7 +290,7 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
                 loaded.amp = amp
             predictor = Predictor.load(Path(folder), device, loaded.amp, fast)
             if predictor.card.reading.has_queries:
-                raise UserError(f"{folder} is a model of --task relevance: use the predict command")
+                loaded.task = "relevance"
             categories = list(predictor.card.categories)
             if own["categories"] == categories:
                 classes, class_of = np.array(own["classes"], own["dtype"]), np.array(own["class_of"])
@@ -292,7 +357,6 @@ class Categorizer(ClassifierMixin, BaseEstimator, _Options):
         return self
 
 
-def _read_like(data: Catalogue, X: Any, y: Any) -> Catalogue:
-    """Reads further rows as `data` was read."""
-    titles, _ = titles_of(X, data.reading)
-    return catalogue_of(titles, labels_of(y), data.reading, known=category_names(data.labels))
+def _read_like(reading: Reading, categories: Sequence[str], X: Any, y: Any) -> Catalogue:
+    """Reads labelled rows as the training rows were read."""
+    return catalogue_of(texts_of(X, reading)[0], labels_of(y), reading, known=categories)

@@ -1,16 +1,26 @@
-"""Reads titles and labels from lists, arrays, Series and DataFrames, with no import of a DataFrame library."""
+"""Reads titles and labels from lists, arrays, Series and DataFrames."""
 
+import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pgmwn_fast.data.columns import plain_name
+from pgmwn_fast.data.catalogue import Catalogue
+from pgmwn_fast.data.column_checks import refuse_leaks, useful_columns
+from pgmwn_fast.data.columns import LOCALE_NAMES, PRODUCT_DETAILS, plain_name
+from pgmwn_fast.data.guessing import Column, sampled_cells
 from pgmwn_fast.data.io.cells import cell_text, join_text
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.reviews import Review
+from pgmwn_fast.data.texts import Texts, texts_in
 from pgmwn_fast.errors import UserError
+
+_SAMPLE_ROWS = 3000
+
+logger = logging.getLogger(__name__)
 
 
 def _cells(values: Any, name: str) -> np.ndarray:
@@ -78,10 +88,10 @@ def reviews_of(table: Any) -> list[Review]:
         cells = labels_of(table[name], name) if name in header else [None] * len(categories)
         return [cell_text(cell).strip() for cell in cells]
 
-    records = zip(*map(texts, ("reviewed_category", "row", "title", "category")), strict=True)
+    records = zip(*map(texts, ("reviewed_category", "row", "title", "query", "category")), strict=True)
     reviews = [
-        Review(f"corrections, row {number}", category, "", row, title, "", "", "", old_category)
-        for number, (category, row, title, old_category) in enumerate(records, start=1)
+        Review(f"corrections, row {number}", category, "", row, title, query, "", "", old_category)
+        for number, (category, row, title, query, old_category) in enumerate(records, start=1)
         if category
     ]
     if not reviews:
@@ -101,29 +111,81 @@ def new_categories_of(categories: Any, reading: Reading) -> list[tuple[Any, list
         label, titles = item if isinstance(item, tuple) else (item, None)
         if titles is None or isinstance(titles, str):
             titles = [titles]
-        new.append((plain_value(label), titles_of(titles, reading)[0]))
+        new.append((plain_value(label), list(texts_of(titles, reading)[0].titles)))
     return new
 
 
-def _column(header: list[str], names: Sequence[str]) -> int:
+def _find(header: list[str], names: Sequence[str]) -> int | None:
     plain = [plain_name(column) for column in header]
     for name in names:
         if name in header:
             return header.index(name)
         if plain_name(name) in plain:
             return plain.index(plain_name(name))
-    raise UserError(f"X has no column {names[0]!r}. Its columns are {header[:60]}: choose with text_columns")
+    return None
 
 
-def titles_of(values: Any, reading: Reading) -> tuple[list[str], Reading]:
-    """Returns the texts, and `reading` with the columns that gave them. Columns with no names are all joined."""
-    if hasattr(values, "columns"):
-        header = [str(column) for column in values.columns]
-        is_only_column = len(header) == 1 and not reading.text_columns
-        chosen = [0] if is_only_column else [_column(header, names) for names in reading.text_names()]
-        if not reading.text_columns:
-            reading = replace(reading, text_columns=(header[chosen[0]],), found_by_name=(header[chosen[0]],))
-        values = values[[values.columns[index] for index in chosen]]
-    cells = _cells(values, "X")
-    rows = cells[:, None] if cells.ndim == 1 else cells
-    return [join_text(row) for row in rows.tolist()], reading
+def _require(header: list[str], names: Sequence[str], parameter: str) -> int:
+    index = _find(header, names)
+    if index is None:
+        raise UserError(
+            f"X has no column {names[0]!r}. Its columns are {header[:60]}: choose with {parameter}"
+        )
+    return index
+
+
+def _records(frame: Any, columns: Sequence[int]) -> list[list[Any]]:
+    return _cells(frame[[frame.columns[index] for index in columns]], "X").tolist()
+
+
+def texts_of(values: Any, reading: Reading) -> tuple[Texts, Reading]:
+    """Returns the texts, and `reading` with the columns that gave them."""
+    if not hasattr(values, "columns"):
+        return _unnamed_texts(_cells(values, "X"), reading), reading
+    header = [str(column) for column in values.columns]
+    absent = reading.absent_details(lambda name: _find(header, [name]) is not None)
+    if absent:
+        logger.warning("X has no column %s, so the model answers without it.", " or ".join(map(repr, absent)))
+    wanted = [names for names in reading.text_names() if names[0] not in absent]
+    is_only_column = len(header) == 1 and not reading.text_columns
+    text = [0] if is_only_column else [_require(header, names, "text_columns") for names in wanted]
+    others = []
+    if reading.has_queries:
+        details = [_find(header, names) for names in PRODUCT_DETAILS if reading.takes_details()]
+        text += [index for index in details if index is not None and index not in text]
+        others = [_require(header, reading.query_names(), "query_column"), _find(header, LOCALE_NAMES)]
+    if not reading.text_columns:
+        reading = replace(reading, text_columns=(header[text[0]],), found_by_name=(header[text[0]],))
+    columns = [index for index in (*text, *others) if index is not None]
+    names, has_locale = [header[index] for index in text], len(columns) == len(text) + 2
+    return texts_in(_records(values, columns), names, reading.has_queries, has_locale), reading
+
+
+def _unnamed_texts(cells: np.ndarray, reading: Reading) -> Texts:
+    """Reads an array's columns as the model's `text_columns` if it has as many, or else as one text."""
+    rows = (cells[:, None] if cells.ndim == 1 else cells).tolist()
+    width = 1 if cells.ndim == 1 else cells.shape[1]
+    if reading.has_queries:
+        if width < 2 and rows:
+            raise UserError("for relevance, each row of X must have a query, and then the product's text")
+        return texts_in([[join_text(row[1:]), row[0]] for row in rows], [""], True, False)
+    if width == len(reading.text_columns) > 1:
+        return texts_in(rows, reading.text_columns, False, False)
+    return Texts([join_text(row) for row in rows])
+
+
+def check_columns(values: Any, data: Catalogue) -> None:
+    """Refuses a DataFrame's text columns that repeat the label, and names the unused ones that look useful."""
+    if not hasattr(values, "columns"):
+        return
+    header, step = [str(column) for column in values.columns], math.ceil(len(values) / _SAMPLE_ROWS)
+    cells = map(sampled_cells, _cells(values[::step], "X").T)
+    columns = [Column(index, header[index], column) for index, column in enumerate(cells)]
+    labels, separator = data.labels_at(range(1, len(values) + 1, step)), data.reading.category_separator
+    text = [_require(header, names, "text_columns") for names in data.reading.text_names()]
+    refuse_leaks("X", [columns[index] for index in text], labels, separator)
+    unused = [column for column in columns if column.index not in text and column.values]
+    useful = [] if data.queries else useful_columns(unused, labels, separator)
+    if useful:
+        message = "These columns look useful too: %s. If new products have them, add them to text_columns."
+        logger.info(message, ", ".join(map(repr, useful)))

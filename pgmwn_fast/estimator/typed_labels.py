@@ -8,9 +8,10 @@ import numpy as np
 
 from pgmwn_fast.data.io.cells import cell_text
 from pgmwn_fast.data.labels import category_indices
+from pgmwn_fast.data.relevance import label_gains
 from pgmwn_fast.data.texts import Texts
 from pgmwn_fast.errors import UserError
-from pgmwn_fast.estimator.inputs import as_label_of, new_categories_of, one_or_many, plain_value, titles_of
+from pgmwn_fast.estimator.inputs import as_label_of, new_categories_of, one_or_many, plain_value, texts_of
 from pgmwn_fast.inference.predictor import Predictor
 from pgmwn_fast.models import extending
 
@@ -35,10 +36,21 @@ class TypedPredictor(NamedTuple):
         return cls(predictor, classes, class_of)
 
     def texts(self, X: Any) -> Texts:
-        return Texts(titles_of(X, self.predictor.card.reading)[0])
+        return texts_of(X, self.predictor.card.reading)[0]
 
     def labels(self, categories: np.ndarray) -> np.ndarray:
         return self.classes[self.class_of[categories]]
+
+    def gains(self, given: Mapping[Any, float] | None) -> list[float] | None:
+        """Returns each category's gain, if the model ranks pairs."""
+        card = self.predictor.card
+        if not card.reading.has_queries:
+            if given:
+                raise UserError('gains are for a model of task="relevance"')
+            return None
+        return label_gains(
+            card.categories, [f"{cell_text(label)}={gain}" for label, gain in (given or {}).items()]
+        )
 
     def with_added(self, categories: Any, descriptions: Mapping[Any, str]) -> "TypedPredictor":
         predictor, classes, class_of = self

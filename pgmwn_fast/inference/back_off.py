@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmwn_fast.data.labels import label_key, split_levels
+from pgmwn_fast.data.labels import LabelPaths, label_key
 from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.inference.acceptance import CONFIDENCE_DIGITS, Limits, is_accepted, min_confidence
 from pgmwn_fast.inference.metrics import wilson_interval
@@ -20,24 +20,18 @@ class CategoryTree:
     """The parents of a model's categories. A parent's probability is the sum over the categories below it."""
 
     def __init__(self, categories: Sequence[str], reading: Reading) -> None:
-        self._separator = reading.category_separator
-        self._descriptions = {label_key(code): text for code, text in reading.descriptions.items()}
+        self._label_paths = LabelPaths(reading)
         paths = [self._parents(category) for category in categories]
         spelling = {label_key(path): path for parents in reversed(paths) for path in parents}
         self.parents = list(spelling.values())
         """As the labels write them."""
         self._index = {key: index for index, key in enumerate(spelling)}
         self._depth = max(1, *map(len, paths))
-        self._chains = torch.from_numpy(self.chains_of(categories))
+        self.chains = self.chains_of(categories)
+        self._chains = torch.from_numpy(self.chains)
 
     def _parents(self, label: str) -> list[str]:
-        """Returns the beginnings of a label's path, shortest first. A code has the path of its description."""
-        described = self._descriptions.get(label_key(label))
-        path, end, parents = described or label, 0, []
-        for level in split_levels(path, None if described else self._separator):
-            end = path.index(level, end) + len(level)
-            parents.append(path[:end])
-        return parents[:-1]
+        return self._label_paths.beginnings(label)[:-1]
 
     def chains_of(self, labels: Sequence[str]) -> np.ndarray:
         """Returns [n, depth]: each label's parent at each level, or -1 where it has none that the tree knows."""

@@ -8,6 +8,7 @@ import numpy as np
 from pgmwn_fast.data.catalogue import Catalogue
 from pgmwn_fast.data.labels import category_indices, category_names
 from pgmwn_fast.data.splitting import family_numbers
+from pgmwn_fast.inference.levels import Levels
 from pgmwn_fast.inference.metrics import Predictions, category_f1, classification_metrics
 from pgmwn_fast.inference.new_rows import LongTail, Sample
 from pgmwn_fast.inference.predictor import Predictor, Rows
@@ -55,7 +56,7 @@ def evaluate(
         metrics = relevance_metrics(data.texts, targets, probabilities, gains)
     else:
         predictions = Predictions(targets, *predictor.answers(rows))
-        metrics = classification_metrics(targets, predictions.categories)
+        metrics = _metrics(predictor, data, targets, Sample.of(targets), predictions.categories)
     return Evaluation(data, predictor.card.categories, metrics, predictions)
 
 
@@ -65,12 +66,21 @@ def evaluate_held_out(
     """Estimates the scores on new titles from at least one held-out row. `tail` is that of the whole file."""
     sample = tail.sample(targets)
     found = sample.predictions(predictor, predictor.encode(prepared))
-    metrics = classification_metrics(found.targets, found.categories, found.weights)
+    metrics = _metrics(predictor, data, targets, sample, found.categories)
     own = Predictions(targets, found.categories[: len(data)], found.confidences[: len(data)])
     estimate = Estimate(
         sample.for_limits(found), tail.intervals(sample, found.categories, family_numbers(data))
     )
     return Evaluation(data, predictor.card.categories, metrics, own, estimate)
+
+
+def _metrics(
+    predictor: Predictor, data: Catalogue, targets: np.ndarray, sample: Sample, chosen: np.ndarray
+) -> dict[str, Any]:
+    """Scores the whole labels and, if they are paths, each of their `levels`."""
+    metrics: dict[str, Any] = classification_metrics(sample.targets, chosen, sample.weights)
+    levels = Levels.of(predictor.card.categories, data, targets)
+    return metrics | {"levels": levels.metrics(targets, sample, chosen)} if levels.depth > 1 else metrics
 
 
 def with_intervals(evaluation: Evaluation, tail: LongTail) -> Evaluation:

@@ -13,11 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pgmwn_fast.data.tokens import CHARACTERS_PER_TOKEN, CHARACTERS_TO_CLEAN, MARKUP
+from pgmwn_fast.data.fields import DETAIL_CHARACTERS, DETAIL_TOKENS, FILLED_CHARACTERS, Fields
+from pgmwn_fast.data.texts import Texts
+from pgmwn_fast.data.tokens import CHARACTERS_PER_TOKEN, CHARACTERS_TO_CLEAN, MARKUP, Tokens
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.inference.predictor import Predictor
 from pgmwn_fast.models.encoder import last_states
-from pgmwn_fast.models.ngrams import NgramModel, bigram_keys
+from pgmwn_fast.models.ngrams import DETAILS_WEIGHT, NgramModel, bigram_keys, title_scales, with_parents
 
 _CHECKED_TEXTS = 32
 _TOLERANCE = 1e-3
@@ -39,7 +41,18 @@ class _NgramScores(nn.Module):
             columns = further.where(self._arrays["keys"][further] <= keys, columns)
         return columns
 
-    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+    def forward(
+        self, ids: Tensor, mask: Tensor, detail_ids: Tensor | None, detail_mask: Tensor | None
+    ) -> Tensor:
+        scores = self._products(ids, mask)
+        if detail_ids is not None and detail_mask is not None:
+            scores = scores + DETAILS_WEIGHT * self._products(detail_ids, detail_mask)
+            scores = scores * title_scales(detail_mask.amax(1, keepdim=True))
+        scores = scores + self._arrays["bias"]
+        return with_parents(scores, self._arrays["columns"]) if "columns" in self._arrays else scores
+
+    def _products(self, ids: Tensor, mask: Tensor) -> Tensor:
+        """Returns the texts' features times the weights."""
         arrays = self._arrays
         keys = torch.cat([ids, bigram_keys(ids[:, :-1], ids[:, 1:])], dim=1)  # [N, G]
         keys = keys.where(torch.cat([mask, mask[:, 1:]], dim=1) > 0, -1)
@@ -56,7 +69,7 @@ class _NgramScores(nn.Module):
         entries = starts[text, gram] + offset
         cells = text * categories + arrays["categories"][entries]
         terms = values[text, gram] * arrays["values"][entries]
-        return arrays["bias"].repeat(ids.shape[0]).scatter_add(0, cells, terms).view(-1, categories)
+        return values.new_zeros(ids.shape[0] * categories).scatter_add(0, cells, terms).view(-1, categories)
 
 
 class _Graph(nn.Module):
@@ -68,17 +81,26 @@ class _Graph(nn.Module):
         self.ngrams = _NgramScores(model.ngrams) if model.ngrams else None
         self._predictor = predictor
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor,
+        detail_ids: Tensor | None = None,
+        detail_mask: Tensor | None = None,
+    ) -> Tensor:
         states = last_states(self.encoder, input_ids=input_ids, attention_mask=attention_mask)
         shares = attention_mask[..., None] / attention_mask.sum(1)[:, None, None]
         items = (states * shares).sum(1) if self._predictor.card.pooling == "mean" else states[:, 0]
         scores = self.head(items, self.head.names, None).scores
-        ngram_scores = self.ngrams(input_ids, attention_mask) if self.ngrams else None
+        ngram_scores = (
+            self.ngrams(input_ids, attention_mask, detail_ids, detail_mask) if self.ngrams else None
+        )
         return self._predictor.softmax(self._predictor.combine(scores, ngram_scores))
 
 
-def export_onnx(predictor: Predictor, folder: Path) -> None:
-    """Writes the graph, the tokenizer and `serving.json`, and checks the graph against the predictor."""
+def export_onnx(model_folder: Path, folder: Path) -> None:
+    """Writes a saved model's graph, its tokenizer and `serving.json`, and checks the graph against the model."""
+    predictor = Predictor.load(model_folder, "cpu", amp=False)
     model, card = predictor.model, predictor.card
     if card.reading.has_queries:
         raise UserError("export takes a categorizer, and this is a model of --task relevance")
@@ -96,25 +118,44 @@ def export_onnx(predictor: Predictor, folder: Path) -> None:
         "markup": f"(?is){MARKUP.pattern}",
         "max_characters": card.max_tokens * CHARACTERS_PER_TOKEN,
     }
+    if card.reading.detail_columns:
+        serving["details"] = {
+            "columns": card.reading.detail_columns,
+            "characters": DETAIL_CHARACTERS,
+            "tokens": DETAIL_TOKENS,
+            "filled_characters": FILLED_CHARACTERS,
+        }
     (folder / "serving.json").write_text(json.dumps(serving, indent=2, ensure_ascii=False), encoding="utf-8")
 
     names = model.category_texts()[:_CHECKED_TEXTS]
-    tokens = model.tokenize([*names, " ".join(names)])
-    expected = predictor.chunk_probabilities(tokens).numpy()
-    mask = np.arange(tokens.lengths.max()) < tokens.lengths[:, None]
-    ids = np.full(mask.shape, pad_id, dtype=np.int64)
-    ids[mask] = tokens.flatten()[0]
-    inputs = {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
+    texts = [*names, " ".join(names)]
+    details = ["", *[" ".join(names[:3])] * len(names)]
+    tokens = model.tokenize_rows(Texts(texts, fields=list(map(Fields, texts, details))))
+    expected, inputs = predictor.chunk_probabilities(tokens).numpy(), _padded(tokens, pad_id)
     _write_graph(_Graph(predictor).eval(), inputs, folder / "model.onnx")
     for path in folder.iterdir():
         shutil.copymode(folder / "serving.json", path)
     session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"])
-    traced, untraced = (slice(None), None), (slice(1), tokens.lengths[0])
-    for rows, length in (traced, untraced):
-        (found,) = session.run(None, {name: array[rows, :length] for name, array in inputs.items()})
+    for rows in (slice(None), slice(1, 2)):  # the second has a shape that was not traced
+        (found,) = session.run(None, _padded(tokens.select(rows), pad_id))
         error = np.abs(found - expected[rows]).max()
         if not error < _TOLERANCE:
             raise UserError(f"this encoder does not export faithfully: a probability is off by {error:.3g}")
+
+
+def _padded(tokens: Tokens, pad_id: int) -> dict[str, np.ndarray]:
+    """Returns the graph's inputs."""
+    inputs: dict[str, np.ndarray] = {}
+    for part, names in (
+        (tokens, ("input_ids", "attention_mask")),
+        (tokens.details, ("detail_ids", "detail_mask")),
+    ):
+        if part is not None:
+            mask = np.arange(part.lengths.max()) < part.lengths[:, None]
+            ids = np.full(mask.shape, pad_id, dtype=np.int64)
+            ids[mask] = part.flatten()[0]
+            inputs.update(zip(names, (ids, mask.astype(np.int64)), strict=True))
+    return inputs
 
 
 def _write_graph(graph: nn.Module, inputs: dict[str, np.ndarray], path: Path) -> None:
@@ -125,7 +166,9 @@ def _write_graph(graph: nn.Module, inputs: dict[str, np.ndarray], path: Path) ->
                 graph,
                 tuple(map(torch.from_numpy, inputs.values())),
                 output_names=["probabilities"],
-                dynamic_shapes={name: {0: "titles", 1: "tokens"} for name in inputs},
+                dynamic_shapes={
+                    name: {0: "titles", 1: "details" if "detail" in name else "tokens"} for name in inputs
+                },
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

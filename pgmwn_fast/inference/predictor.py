@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from pgmwn_fast.data.texts import Texts
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.inference.back_off import CategoryTree
 from pgmwn_fast.models.saved import ModelCard, Shortcut, TrainedModel
 from pgmwn_fast.training.hardware import choose_device, mixed_precision
 
@@ -66,6 +68,10 @@ class Predictor:
     def card(self) -> ModelCard:
         return self.model.card
 
+    @cached_property
+    def tree(self) -> CategoryTree:
+        return CategoryTree(self.card.categories, self.card.reading)
+
     @property
     def confidence_limits(self) -> Mapping[str, float]:
         return (self._shortcut or self.card).confidence_limits
@@ -95,7 +101,7 @@ class Predictor:
 
     def _tokens(self, rows: Rows) -> Tokens:
         if isinstance(rows, Texts):
-            return self.model.tokenize(rows.titles, rows.queries)
+            return self.model.tokenize_rows(rows)
         return rows.tokens if isinstance(rows, Encoded) else rows
 
     def combine(self, scores: Tensor, ngram_scores: Tensor | None) -> Tensor:

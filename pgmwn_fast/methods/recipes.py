@@ -69,6 +69,8 @@ class Recipe:
     """Predictions come from the logits less this times the logarithm of the category's size."""
     ngram_weight: float = 4.0
     """What the scores of the n-gram model are multiplied by before they join the logits; 0 for no such model."""
+    parents: bool = True
+    """The n-gram model also scores the parents in the categories' paths, so that rare ones borrow from them."""
     max_tokens: int = 64
     epochs: int = 3
     min_steps: int = 200
@@ -186,6 +188,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "no-soft-labels": {"soft_labels": False},
     "no-label-model": {"label_model": False},
     "no-ngrams": {"ngram_weight": 0.0},
+    "no-parents": {"parents": False},
     "awp": {"awp": AWP_GAMMA},
     "multi-dropout": {"dropout_samples": 5},
     "label-smoothing": {"label_smoothing": 0.1},

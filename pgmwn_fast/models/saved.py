@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from pgmwn_fast.data.fields import tokenize_fields
 from pgmwn_fast.data.labels import category_indices, category_texts
 from pgmwn_fast.data.reading import Reading
+from pgmwn_fast.data.texts import Texts
 from pgmwn_fast.data.tokens import Tokens, tokenize
 from pgmwn_fast.errors import UserError
 from pgmwn_fast.models.classifier import Classifier
@@ -102,6 +105,11 @@ class TrainedModel:
 
     def tokenize(self, texts: Sequence[str], queries: Sequence[str] | None = None) -> Tokens:
         return tokenize(self.tokenizer, texts, self.card.max_tokens, queries)
+
+    def tokenize_rows(self, rows: Texts) -> Tokens:
+        if rows.fields and self.card.reading.detail_columns:
+            return tokenize_fields(rows.fields, self.card.max_tokens, partial(tokenize, self.tokenizer))
+        return self.tokenize(rows.titles, rows.queries)
 
     def save(self, folder: Path) -> None:
         model = self.classifier.encoder.to_transformers()

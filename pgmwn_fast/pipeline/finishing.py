@@ -30,6 +30,7 @@ from pgmwn_fast.pipeline.stages import examples_of
 from pgmwn_fast.training.hardware import return_freed_memory
 
 _ROWS_FOR_PARENT_LIMITS = 20_000
+_FACTOR_WITH_DETAILS = 2  # on the n-gram model's weight, since it then knows more than the encoder
 
 logger = logging.getLogger(__name__)
 
@@ -109,19 +110,27 @@ def finish(trained: Trained) -> TrainResult:
 
 def complete(trained: Trained, rows: np.ndarray) -> None:
     """Gives the model an n-gram model of these `rows`, if its recipe has one."""
-    model, weight = trained.model, trained.config.chosen_recipe.ngram_weight
+    model, recipe = trained.model, trained.config.chosen_recipe
+    weight = recipe.ngram_weight * (_FACTOR_WITH_DETAILS if model.card.reading.detail_columns else 1)
     model.ngrams = None
     return_freed_memory()
     if weight:
         splits = trained.relabelling.likeliest if trained.relabelling else trained.splits
         examples, past = examples_of(splits.data).select(rows), trained.past.select(rows)
-        add_ngrams(model, examples, splits.names, trained.weights[rows], past, trained.config.seed)
+        tree = CategoryTree(model.card.categories, model.card.reading) if recipe.parents else None
+        add_ngrams(model, examples, splits.names, trained.weights[rows], past, trained.config.seed, tree)
         model.card = replace(model.card, ngram_weight=weight)
     return_freed_memory()
 
 
 def add_ngrams(
-    model: TrainedModel, training: Examples, names: Tokens, weights: np.ndarray, past: PastVisits, seed: int
+    model: TrainedModel,
+    training: Examples,
+    names: Tokens,
+    weights: np.ndarray,
+    past: PastVisits,
+    seed: int,
+    tree: CategoryTree | None = None,
 ) -> None:
     """Fits the model's n-gram SVM. Rows count by their `weights`, and each category's name is one more row."""
     from pgmwn_fast.methods.ngram_fitting import fit_ngrams  # scikit-learn would delay the first step
@@ -133,6 +142,7 @@ def add_ngrams(
         np.concatenate([weights, np.ones(len(categories))]),
         np.concatenate([rivals, categories[:, None].repeat(rivals.shape[1], axis=1)]),
         seed,
+        tree.chains if tree else None,
     )
     model.classifier.head.shift.zero_()  # the n-gram model's balanced classes favour the tail already
 
@@ -169,8 +179,7 @@ def calibrate(predictor: Predictor, split: Split, tail: LongTail | None) -> Eval
 
 
 def _parent_limits(predictor: Predictor, split: Split, encoded: Rows, sample: Sample) -> Limits:
-    categories = predictor.card.categories
-    tree = CategoryTree(categories, predictor.card.reading)
+    categories, tree = predictor.card.categories, predictor.tree
     if not tree.parents:
         return {}
     sample = sample.at_most(_ROWS_FOR_PARENT_LIMITS)

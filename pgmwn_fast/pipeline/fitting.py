@@ -8,12 +8,13 @@ import numpy as np
 import torch
 
 from pgmwn_fast.config import TrainConfig
+from pgmwn_fast.data.fields import title_place
 from pgmwn_fast.data.splits import Splits
 from pgmwn_fast.data.splitting import Inputs
 from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.methods.audit import audit_labels
 from pgmwn_fast.models.encoder import GeneralEncoder
-from pgmwn_fast.models.saved import TrainedModel
+from pgmwn_fast.models.saved import ModelCard, TrainedModel
 from pgmwn_fast.models.weight_change import WeightChange, copy_weights
 from pgmwn_fast.pipeline.finishing import Trained, finish
 from pgmwn_fast.pipeline.initial_model import encoder_name, fingerprint, initial_model
@@ -25,7 +26,7 @@ from pgmwn_fast.training.checkpoints import Checkpoints, saved_origins
 from pgmwn_fast.training.hardware import choose_device
 from pgmwn_fast.training.ranks import ALONE, Ranks
 
-_RELABELLED = "-relabelled"
+_WITH_DETAILS, _RELABELLED = "details-", "-relabelled"
 
 
 def fit(config: TrainConfig, inputs: Inputs) -> TrainResult:
@@ -45,15 +46,23 @@ def train(
         start.warn_of_trained_rows(inputs)
         torch.default_generator.manual_seed(config.seed)
         model = initial_model(config, inputs.data, device, start)
-        splits = Splits.of(inputs, partition, model.card.categories, model.tokenizer, model.card.max_tokens)
-        if len(splits.held_out_rows) and model.held_out_change is not None:
-            model.held_out_change.undo(model.classifier)  # so that an earlier model has not seen them
         began_with = (
             set()
             if checkpoint_folder is None
             else ranks.from_first(lambda: set(saved_origins(checkpoint_folder)))
         )
+        # With no n-gram model, the columns are joined. A stopped run goes on as it began.
+        reads_details = bool(inputs.data.fields and config.chosen_recipe.ngram_weight) and all(
+            origin.startswith(_WITH_DETAILS) for origin in began_with
+        )
+        card = model.card = _with_detail_columns(model.card) if reads_details else model.card
+        splits = Splits.of(
+            inputs, partition, card.categories, model.tokenizer, card.max_tokens, reads_details
+        )
+        if len(splits.held_out_rows) and model.held_out_change is not None:
+            model.held_out_change.undo(model.classifier)  # so that an earlier model has not seen them
         origin = _origin(model, splits.data.tokens, began_with) if checkpoint_folder else ""
+        origin = _WITH_DETAILS * reads_details + origin
         model.classifier.encoder.int8 = config.amp and config.int8
 
         relabelling = None
@@ -68,6 +77,12 @@ def train(
         start.place_new_categories(model, splits)
         stages = Stages(config, model, relabelling.likeliest if relabelling else splits, checkpoints, ranks)
         return _run_stages(stages, start, splits, relabelling)
+
+
+def _with_detail_columns(card: ModelCard) -> ModelCard:
+    names = list(card.reading.text_columns)
+    del names[title_place(names)]
+    return replace(card, reading=replace(card.reading, detail_columns=tuple(names)))
 
 
 def _origin(model: TrainedModel, tokens: Tokens, began_with: Collection[str]) -> str:

@@ -25,8 +25,6 @@ logger = logging.getLogger(__name__)
 def read_inputs(config: TrainConfig) -> Inputs:
     """Reads the files, or makes up a catalogue if there are none, and applies the corrections."""
     has_queries = config.task == "relevance"
-    if config.query_column and not has_queries:
-        raise UserError("--query-column needs --task relevance")
     if config.data is None:
         if config.valid or config.test or config.meta_data:
             raise UserError("--valid, --test and --meta-data need --data")

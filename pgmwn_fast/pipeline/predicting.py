@@ -1,4 +1,4 @@
-"""Copies a file with a predictor's answers added to each row."""
+"""Copies a file with a predictor's answers added to each row, or returns those columns."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,9 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from pgmwn_fast.data.columns import ID_NAMES
 from pgmwn_fast.data.io.source import FileOptions
@@ -16,7 +18,6 @@ from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.texts import TextColumns, Texts
 from pgmwn_fast.data.tokens import has_text
 from pgmwn_fast.inference.acceptance import CONFIDENCE_DIGITS, is_accepted
-from pgmwn_fast.inference.back_off import CategoryTree
 from pgmwn_fast.inference.predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -53,36 +54,51 @@ class AnswerColumns:
             self.for_no_text.append(True)
         self._back_off = None
         if parent_limit is not None:
-            self._back_off = CategoryTree(self._labels, predictor.card.reading), parent_limit
+            self._back_off = predictor.tree, parent_limit
             self.header.append("accepted_category")
             self.for_no_text.append(None)
 
+    def columns(self, probabilities: Tensor, labels: np.ndarray) -> list[np.ndarray]:
+        """Returns the columns of `header` for one chunk. `labels` has an object for each category."""
+        confidences, indices = (part.numpy() for part in probabilities.topk(self._top_k))
+        columns = []
+        for rank in range(self._top_k):
+            columns += [labels[indices[:, rank]], confidences[:, rank]]
+        if self._is_pair:
+            columns += list(probabilities.numpy().T)
+        if self._gains:
+            columns.append(probabilities.numpy() @ np.array(self._gains))
+        if self._limit is not None:
+            columns.append(~is_accepted(confidences[:, 0], self._limit))
+        if self._back_off is not None:
+            tree, parent_limit = self._back_off
+            parents = np.array(tree.accepted(probabilities, parent_limit), dtype=object)
+            columns.append(np.where(columns[-1], parents, columns[0]))
+        return columns
+
     def cells(self, texts: Texts) -> Iterator[tuple[Any, ...]]:
-        """Yields the cells of one row after another."""
+        """Yields the cells of one row after another, rounded as they are written."""
+        labels = np.array(self._labels, dtype=object)
         for _, probabilities in self._predictor.probabilities(texts):
-            confidences, indices = probabilities.topk(self._top_k)
-            columns: list[list[Any]] = []
-            for rank in range(self._top_k):
-                columns.append([self._labels[index] for index in indices[:, rank].tolist()])
-                columns.append(_rounded(confidences[:, rank], CONFIDENCE_DIGITS))
-            if self._is_pair:
-                columns += [_rounded(column, 6) for column in probabilities.T]
-            if self._gains:
-                scores = probabilities.double() @ torch.tensor(self._gains, dtype=torch.double)
-                columns.append(_rounded(scores, 6))
-            if self._limit is not None:
-                columns.append((~is_accepted(confidences[:, 0].numpy(), self._limit)).tolist())
-            if self._back_off is not None:
-                tree, parent_limit = self._back_off
-                choices = zip(
-                    columns[-1], tree.accepted(probabilities, parent_limit), columns[0], strict=True
-                )
-                columns.append([parent if needs_review else best for needs_review, parent, best in choices])
-            yield from zip(*columns, strict=True)
+            columns = zip(self.header, self.columns(probabilities, labels), strict=True)
+            yield from zip(*(_as_written(name, column) for name, column in columns), strict=True)
+
+    def arrays(self, texts: Texts, labels: np.ndarray) -> dict[str, np.ndarray]:
+        """Returns the whole columns by name. A row with no text has None or NaN, and needs a review."""
+        chunks = [self.columns(chunk, labels) for _, chunk in self._predictor.probabilities(texts)]
+        chunks = chunks or [self.columns(torch.zeros(0, len(labels)), labels)]
+        columns = [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+        is_empty = ~np.fromiter(map(has_text, texts.titles), dtype=bool)
+        for column, filler in zip(columns, self.for_no_text, strict=True):
+            column[is_empty] = filler  # None is NaN among floats
+        return dict(zip(self.header, columns, strict=True))
 
 
-def _rounded(values: torch.Tensor, digits: int) -> list[float]:
-    return [round(value, digits) for value in values.tolist()]
+def _as_written(name: str, column: np.ndarray) -> list[Any]:
+    if column.dtype.kind != "f":
+        return column.tolist()
+    digits = CONFIDENCE_DIGITS if name.startswith("confidence") else 6
+    return [round(value, digits) for value in column.tolist()]
 
 
 def write_predictions(

@@ -3,17 +3,52 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from pgmwn_fast.config import TrainConfig
+from pgmwn_fast.config import OPTIONS, TrainConfig
 from pgmwn_fast.data.io.disk import writing_to
 from pgmwn_fast.data.splitting import Inputs
 from pgmwn_fast.errors import UserError
+from pgmwn_fast.pipeline.digests import digest
 from pgmwn_fast.pipeline.imports import lasting_objects
-from pgmwn_fast.pipeline.run_folder import RunFolder
+from pgmwn_fast.pipeline.inputs import earlier_card
+from pgmwn_fast.pipeline.run_folder import ROWS_OF, CheckpointFolder, RunFolder
 
 if TYPE_CHECKING:
     from pgmwn_fast.pipeline.result import TrainResult
+
+
+def identity_of(
+    options: dict[str, Any], config: TrainConfig, inputs: Inputs, name_of: Callable[[str], str] = str
+) -> dict[str, Any]:
+    """Lists what a resumed run must not change. A file counts by its rows and not by its name, so it may be moved.
+
+    `options` are the values that decide the result, and `name_of` spells a field of `config` as they do.
+    """
+    contents = {
+        name_of("data"): inputs.data,
+        name_of("valid"): inputs.valid,
+        name_of("test"): inputs.test,
+        name_of("meta_data"): inputs.trusted,
+        name_of("corrections"): inputs.data.reviewed,
+        name_of("init_from"): earlier_card(config),
+    }
+    values = {
+        name: value for name, value in options.items() if not isinstance(value, Path) and name not in contents
+    }
+    return values | {f"{ROWS_OF} {name}": digest(rows) for name, rows in contents.items() if rows is not None}
+
+
+def fit_with_checkpoints(config: TrainConfig, inputs: Inputs, path: Path) -> "TrainResult":
+    """Trains in this process, or goes on from the checkpoints in `path`. They are deleted once it has finished."""
+    from pgmwn_fast.pipeline import finishing, fitting
+
+    options = {name: getattr(config, name) for name, option in OPTIONS.items() if option.stored}
+    folder = CheckpointFolder(path, identity_of(options, config, inputs))
+    with folder.claimed():
+        result = finishing.finish(fitting.train(config, inputs, folder.checkpoints))
+        folder.finished()
+    return result
 
 
 def train_into(

@@ -33,6 +33,9 @@ def default_run_folder(resume: bool) -> Path:
 class RunFolder:
     """Keeps all that a run writes in `checkpoints` while it lasts, and moves its results out when they are whole."""
 
+    _TO_GO_ON = "Add --resume to the same command to go on."
+    _TO_START_AGAIN = "start again with --overwrite in place of --resume"
+
     def __init__(
         self,
         path: Path,
@@ -117,6 +120,9 @@ class RunFolder:
         refuse_losses(self.path, RUN_FILES, self._corrections)
         if resume:
             logger.info("%s has no checkpoint, so the run starts from the beginning.", self.path)
+        self._start_anew()
+
+    def _start_anew(self) -> None:
         for stale in self.checkpoints.glob("*.safetensors"):
             stale.unlink()
         with output_file(self.checkpoints / _IDENTITY, overwrite=True) as staged:
@@ -124,9 +130,7 @@ class RunFolder:
 
     def _tidy(self, is_new: bool) -> None:
         if self._has_checkpoints() and not self._is_published:
-            logger.info(
-                "The work so far is kept in %s. Add --resume to the same command to go on.", self.path
-            )
+            logger.info("The work so far is kept in %s. %s", self.path, self._TO_GO_ON)
             return
         (self.checkpoints / _IDENTITY).unlink(missing_ok=True)  # first, as the rest means nothing without it
         shutil.rmtree(self.checkpoints, ignore_errors=True)
@@ -157,8 +161,28 @@ class RunFolder:
         if changes:
             raise UserError(
                 f"cannot resume the run in {self.path}: {'; '.join(changes)}. "
-                "Undo that, or start again with --overwrite in place of --resume"
+                f"Undo that, or {self._TO_START_AGAIN}"
             )
+
+
+class CheckpointFolder(RunFolder):
+    """Holds a run's checkpoints alone, while it is unfinished. Other files in the folder are left as they are."""
+
+    _TO_GO_ON = "Call fit in the same way to go on."
+    _TO_START_AGAIN = f"start again by deleting its {_WORK}"
+
+    def __init__(self, path: Path, identity: dict[str, Any]) -> None:
+        super().__init__(path, identity, resume=False, overwrite=False)
+
+    def finished(self) -> None:
+        """Lets `claimed` delete the checkpoints."""
+        self._is_published = True
+
+    def _prepare(self, resume: bool, overwrite: bool) -> None:
+        if self._has_checkpoints():
+            self._refuse_changes_since(self.checkpoints)
+        else:
+            self._start_anew()
 
 
 def _shown(value: Any) -> str:

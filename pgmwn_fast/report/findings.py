@@ -15,6 +15,7 @@ from pgmwn_fast.inference.metrics import category_f1
 from pgmwn_fast.methods.audit import Audit
 from pgmwn_fast.methods.labels.groups import Group, find_groups
 from pgmwn_fast.report.charts import Chart
+from pgmwn_fast.report.tree import Branch, category_tree
 
 _MOST_SUSPECTS = 5000
 _EXAMPLES = 3
@@ -130,6 +131,12 @@ class Findings:
             }
             for index in np.argsort(-self.sizes, kind="stable").tolist()
         ]
+
+    @cached_property
+    def tree(self) -> list[Branch]:
+        return (
+            [] if self.data.queries else category_tree(self.categories, self.sizes, self.data, self.held_out)
+        )
 
     def confused_pairs(self) -> list[dict[str, Any]]:
         if self.held_out is None:

@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from pgmwn_fast import Categorizer, predict
 from pgmwn_fast.data.demo import demo_catalogue
 from pgmwn_fast.data.reading import Reading
-from pgmwn_fast.estimator.inputs import titles_of
+from pgmwn_fast.estimator.inputs import texts_of
 from tests.runs import read_csv, run
 
 DEMO = demo_catalogue(400)
@@ -114,20 +114,20 @@ def test_every_container_gives_the_same_titles(titles):
     series = pd.Series(titles, index=range(len(titles), 0, -1), dtype="string")
     frames = [series.to_frame(), pd.DataFrame({"category": "x", "Title": series})]
     for container in (titles, np.array(titles, dtype=object)[:, None], series, *frames):
-        assert titles_of(container, Reading())[0] == [(title or "").strip() for title in titles]
+        assert texts_of(container, Reading())[0].titles == [(title or "").strip() for title in titles]
 
 
 def test_reviews_go_round_in_memory_and_keep_the_labels_type(encoder):
-    pandas, demo = pytest.importorskip("pandas"), demo_catalogue(150)
+    demo = demo_catalogue(150)
     labels = 10 * np.unique(demo.labels, return_inverse=True)[1]
     labels[0] = 999  # a category that the review empties
     model = Categorizer(encoder, max_steps=2).fit(demo.titles, labels)
-    queue = pandas.DataFrame(model.review_queue_)
+    queue = model.review_queue_
     queue.loc[queue.row == 1, "reviewed_category"] = 20
     queue.loc[queue.row == 2, "reviewed_category"] = "Uncategorized"
 
     model.fit(demo.titles, labels, corrections=queue)
-    again = pandas.DataFrame(model.review_queue_).dropna(subset="reviewed_category")
+    again = model.review_queue_.dropna(subset="reviewed_category")
     assert again[["row", "category", "reviewed_category"]].values.tolist() == [
         [1, 20, 20],
         [2, None, "Uncategorized"],

@@ -127,4 +127,7 @@ def test_int8_needs_avx2_and_no_more(instructions, takes_int8):
         "import torch; from pgmwn_fast.ops._encoder.int8 import has_int8; print(has_int8(torch.ones(1)))"
     )
     environment = os.environ | {"ATEN_CPU_CAPABILITY": instructions}
-    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).strip() == takes_int8
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).strip()
+        == takes_int8
+    )

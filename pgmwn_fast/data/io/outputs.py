@@ -65,3 +65,9 @@ def output_file(path: Path, overwrite: bool) -> Iterator[Path]:
         yield staging / path.name
         flush_to_disk(staging / path.name)
         (staging / path.name).replace(path)
+
+
+def refuse_saved_model(folder: Path) -> None:
+    """Refuses to export into a model's folder, where the two would be mixed."""
+    if (folder / "model.json").exists():
+        raise UserError(f"{folder} holds a saved model: choose another folder")

@@ -1,4 +1,4 @@
-"""Multiplies matrices in int8 on a CPU, at twice the rate of its best floating point. No function here is differentiable.
+"""Multiplies matrices in int8 on a CPU, at up to twice the rate of floating point. No function here is differentiable.
 
 Each row of each factor has a scale of its own, and the sums are exact. So in a linear layer, a token's result does not
 depend on the other tokens of its batch.
