@@ -100,8 +100,8 @@ class Cases:
     def warm(self):
         return self._reviewed("warm", self._queue(), "--init-from", self._path("none"))
 
-    def no_meta_gradient(self):
-        return self._reviewed("no_meta_gradient", self._queue(), "--method", "pgmwn-ldam:no-meta-gradient")
+    def meta_gradient(self):
+        return self._reviewed("meta_gradient", self._queue(), "--meta-every", 8)
 
     def trusted_meta_batches(self):
         reviewed, path = (

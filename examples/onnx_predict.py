@@ -50,7 +50,8 @@ class OnnxCategorizer:
             text if any(map(str.isalnum, text)) else "" for text in map(self.plain, [title, *others])
         )
         details = " ".join(sorted((text[: self.details["characters"]] for text in others if text), key=len))
-        room = max(self.details["filled_characters"] - len(title), 0)
+        is_short = len(title) < self.details["short_characters"]
+        room = self.details["filled_characters"] - len(title) if is_short else 0
         filling = details if len(details) <= room else details[:room].rsplit(" ", 1)[0]
         return f"{title} {filling}".strip(), details
 

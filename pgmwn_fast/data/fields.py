@@ -15,7 +15,7 @@ from pgmwn_fast.data.columns import TEXT_NAMES, base_name, plain_name
 from pgmwn_fast.data.io.cells import join_text
 from pgmwn_fast.data.tokens import Tokens, plain_text
 
-FILLED_CHARACTERS = 80
+SHORT_CHARACTERS, FILLED_CHARACTERS = 24, 100  # a title under the first is filled up to the second
 DETAIL_CHARACTERS = 500
 DETAIL_TOKENS = 256
 _TITLE_NAMES = [plain_name(name) for name in TEXT_NAMES]
@@ -29,13 +29,13 @@ class Fields(NamedTuple):
 
 
 def title_place(names: Sequence[str]) -> int:
-    """Finds the title among the names of the text columns. If none sounds like one, it is the first."""
+    """Finds the title among the names of the text columns. If none sounds like one, it is the first that could be."""
 
     def rank(name: str) -> int:
         if base_name(name) in _TITLE_NAMES:
             return _TITLE_NAMES.index(base_name(name))
         is_other = any(hint.is_in(name) for hint in (hints.OTHER, hints.SOURCE, hints.CATEGORY, hints.GROUP))
-        return len(_TITLE_NAMES) + (is_other or not hints.TITLE.is_in(name))
+        return len(_TITLE_NAMES) + (2 if is_other else not hints.TITLE.is_in(name))
 
     return min(range(len(names)), key=lambda place: rank(names[place]))
 
@@ -46,7 +46,7 @@ def fields_of(cells: Sequence[Any], place_of_title: int) -> Fields:
     texts = [text if any(map(str.isalnum, text)) else "" for text in texts]
     title = texts.pop(place_of_title)
     details = " ".join(sorted((text[:DETAIL_CHARACTERS] for text in texts if text), key=len))
-    room = max(FILLED_CHARACTERS - len(title), 0)
+    room = FILLED_CHARACTERS - len(title) if len(title) < SHORT_CHARACTERS else 0
     filling = details if len(details) <= room else details[:room].rsplit(" ", 1)[0]
     return Fields(f"{title} {filling}".strip(), details)
 

@@ -13,7 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pgmwn_fast.data.fields import DETAIL_CHARACTERS, DETAIL_TOKENS, FILLED_CHARACTERS, Fields
+from pgmwn_fast.data.fields import (
+    DETAIL_CHARACTERS,
+    DETAIL_TOKENS,
+    FILLED_CHARACTERS,
+    SHORT_CHARACTERS,
+    Fields,
+)
 from pgmwn_fast.data.texts import Texts
 from pgmwn_fast.data.tokens import CHARACTERS_PER_TOKEN, CHARACTERS_TO_CLEAN, MARKUP, Tokens
 from pgmwn_fast.errors import UserError
@@ -123,6 +129,7 @@ def export_onnx(model_folder: Path, folder: Path) -> None:
             "columns": card.reading.detail_columns,
             "characters": DETAIL_CHARACTERS,
             "tokens": DETAIL_TOKENS,
+            "short_characters": SHORT_CHARACTERS,
             "filled_characters": FILLED_CHARACTERS,
         }
     (folder / "serving.json").write_text(json.dumps(serving, indent=2, ensure_ascii=False), encoding="utf-8")

@@ -71,6 +71,8 @@ class Recipe:
     """What the scores of the n-gram model are multiplied by before they join the logits; 0 for no such model."""
     parents: bool = True
     """The n-gram model also scores the parents in the categories' paths, so that rare ones borrow from them."""
+    details: bool = True
+    """Of several text columns, the encoder reads mostly the title, and the n-gram model all. Or else both read all."""
     max_tokens: int = 64
     epochs: int = 3
     min_steps: int = 200
@@ -189,6 +191,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "no-label-model": {"label_model": False},
     "no-ngrams": {"ngram_weight": 0.0},
     "no-parents": {"parents": False},
+    "joined-columns": {"details": False},
     "awp": {"awp": AWP_GAMMA},
     "multi-dropout": {"dropout_samples": 5},
     "label-smoothing": {"label_smoothing": 0.1},

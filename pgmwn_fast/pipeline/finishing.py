@@ -27,9 +27,11 @@ from pgmwn_fast.ops import backends
 from pgmwn_fast.pipeline.relabelling import Relabelling
 from pgmwn_fast.pipeline.result import TrainResult
 from pgmwn_fast.pipeline.stages import examples_of
+from pgmwn_fast.pipeline.survey import Candidates
 from pgmwn_fast.training.hardware import return_freed_memory
 
 _ROWS_FOR_PARENT_LIMITS = 20_000
+_GIVEN_UP_WEIGHT = 0.1
 _FACTOR_WITH_DETAILS = 2  # on the n-gram model's weight, since it then knows more than the encoder
 
 logger = logging.getLogger(__name__)
@@ -48,6 +50,7 @@ class Trained:
     weights: np.ndarray
     """Of every row under the label that it was trained with."""
     relabelling: Relabelling | None
+    candidates: Candidates | None
     ranks: int
     progress: dict[str, Any]
 
@@ -103,6 +106,7 @@ def finish(trained: Trained) -> TrainResult:
         trained.audit,
         trained.past.categories,
         trained.relabelling,
+        trained.candidates,
         suggestions,
         metrics,
     )
@@ -117,8 +121,14 @@ def complete(trained: Trained, rows: np.ndarray) -> None:
     if weight:
         splits = trained.relabelling.likeliest if trained.relabelling else trained.splits
         examples, past = examples_of(splits.data).select(rows), trained.past.select(rows)
+        weights, suggestions = trained.weights[rows], trained.audit.suggestions[rows]
+        # As in the network, a label that has lost its weight gives way to the model's own, from the second visit.
+        if recipe.soft_labels and not model.card.reading.detail_columns:  # the network has not read those
+            gives_way = (weights < _GIVEN_UP_WEIGHT) & (past.visits > 1) & (suggestions != examples.targets)
+            examples = examples._replace(targets=np.where(gives_way, suggestions, examples.targets))
+            weights = np.where(gives_way, 1 - weights, weights)
         tree = CategoryTree(model.card.categories, model.card.reading) if recipe.parents else None
-        add_ngrams(model, examples, splits.names, trained.weights[rows], past, trained.config.seed, tree)
+        add_ngrams(model, examples, splits.names, weights, past, trained.config.seed, tree)
         model.card = replace(model.card, ngram_weight=weight)
     return_freed_memory()
 

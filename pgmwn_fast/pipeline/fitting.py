@@ -21,12 +21,14 @@ from pgmwn_fast.pipeline.initial_model import encoder_name, fingerprint, initial
 from pgmwn_fast.pipeline.relabelling import Relabeller, Relabelling
 from pgmwn_fast.pipeline.result import TrainResult
 from pgmwn_fast.pipeline.stages import Stages, examples_of
+from pgmwn_fast.pipeline.survey import Candidates, Survey
 from pgmwn_fast.pipeline.warm_start import WarmStart
 from pgmwn_fast.training.checkpoints import Checkpoints, saved_origins
 from pgmwn_fast.training.hardware import choose_device
 from pgmwn_fast.training.ranks import ALONE, Ranks
 
 _WITH_DETAILS, _RELABELLED = "details-", "-relabelled"
+_CANDIDATES = 3000
 
 
 def fit(config: TrainConfig, inputs: Inputs) -> TrainResult:
@@ -51,10 +53,10 @@ def train(
             if checkpoint_folder is None
             else ranks.from_first(lambda: set(saved_origins(checkpoint_folder)))
         )
-        # With no n-gram model, the columns are joined. A stopped run goes on as it began.
-        reads_details = bool(inputs.data.fields and config.chosen_recipe.ngram_weight) and all(
-            origin.startswith(_WITH_DETAILS) for origin in began_with
-        )
+        recipe = config.chosen_recipe
+        reads_details = bool(inputs.data.fields and recipe.ngram_weight and recipe.details)
+        if not all(origin.startswith(_WITH_DETAILS) for origin in began_with):
+            reads_details = False  # a stopped run goes on as it began
         card = model.card = _with_detail_columns(model.card) if reads_details else model.card
         splits = Splits.of(
             inputs, partition, card.categories, model.tokenizer, card.max_tokens, reads_details
@@ -65,18 +67,39 @@ def train(
         origin = _WITH_DETAILS * reads_details + origin
         model.classifier.encoder.int8 = config.amp and config.int8
 
-        relabelling = None
-        if config.chosen_recipe.label_model and origin not in began_with:  # a stopped run goes on as it began
-            relabeller = Relabeller(model, splits, ranks, config.seed, is_pretrained=start.model is None)
-            if relabeller.has_evidence() or origin + _RELABELLED in began_with:
-                relabelling, origin = relabeller.run(), origin + _RELABELLED
-            del relabeller  # and its embeddings
+        relabelling, candidates = _study_labels(config, model, splits, ranks, start, origin, began_with)
+        origin += _RELABELLED if relabelling else ""
+        if relabelling and config.meta_every is None and not (recipe.exact_meta or splits.trusted):
+            config = replace(config, meta_every=0)  # after the label model, meta steps have shown no gain
         checkpoints = None
         if checkpoint_folder is not None:
             checkpoints = Checkpoints(checkpoint_folder, config.checkpoint_seconds, origin, ranks)
         start.place_new_categories(model, splits)
         stages = Stages(config, model, relabelling.likeliest if relabelling else splits, checkpoints, ranks)
-        return _run_stages(stages, start, splits, relabelling)
+        return _run_stages(stages, start, splits, relabelling, candidates)
+
+
+def _study_labels(
+    config: TrainConfig,
+    model: TrainedModel,
+    splits: Splits,
+    ranks: Ranks,
+    start: WarmStart,
+    origin: str,
+    began_with: Collection[str],
+) -> tuple[Relabelling | None, Candidates | None]:
+    """Runs the label model if it has evidence, and finds the rows that the review queue will be chosen from."""
+    if not config.chosen_recipe.label_model:
+        return None, None
+    survey, is_pretrained = Survey(model.classifier, splits, config.seed), start.model is None
+    relabeller = Relabeller(survey, model.card.categories, splits, ranks, is_pretrained)
+    # A stopped run goes on as it began.
+    if origin not in began_with and (relabeller.has_evidence() or origin + _RELABELLED in began_with):
+        relabelling = relabeller.run()
+        return relabelling, survey.candidates(relabelling.anchor_rows, relabeller.given)
+    if not is_pretrained:
+        return None, None  # a warm start is too short to pay for the sample
+    return None, survey.candidates(survey.sample(_CANDIDATES), relabeller.given)
 
 
 def _with_detail_columns(card: ModelCard) -> ModelCard:
@@ -98,7 +121,13 @@ def _origin(model: TrainedModel, tokens: Tokens, began_with: Collection[str]) ->
     return fingerprint(model.classifier.encoder, tokens)
 
 
-def _run_stages(stages: Stages, start: WarmStart, splits: Splits, relabelling: Relabelling | None) -> Trained:
+def _run_stages(
+    stages: Stages,
+    start: WarmStart,
+    splits: Splits,
+    relabelling: Relabelling | None,
+    candidates: Candidates | None,
+) -> Trained:
     """Trains, audits, and goes on with the labels judged: for any further epochs, and then on the held-out rows.
 
     `splits` have the given labels, and those of `stages` the labels to train on.
@@ -135,5 +164,14 @@ def _run_stages(stages: Stages, start: WarmStart, splits: Splits, relabelling: R
         audit, past = relabelling.verdict.of_given_labels(audit, past, is_replaced, relabelling.is_calibrated)
     model.record = start.record_after(splits, model.card.categories, past, change)
     return Trained(
-        stages.config, splits, model, audit, past, weights, relabelling, stages.ranks.count, progress
+        stages.config,
+        splits,
+        model,
+        audit,
+        past,
+        weights,
+        relabelling,
+        candidates,
+        stages.ranks.count,
+        progress,
     )

@@ -1,27 +1,26 @@
 """Runs the label model before training, if there are reviews or the category names contradict many labels."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from pgmwn_fast.data.labels import category_indices
 from pgmwn_fast.data.splits import Split, Splits
-from pgmwn_fast.data.tokens import Tokens
 from pgmwn_fast.methods.history import PastVisits
 from pgmwn_fast.methods.labels.evidence import Evidence, Reviews, Rows
 from pgmwn_fast.methods.labels.model import LabelModel
 from pgmwn_fast.methods.labels.names import name_evidence
 from pgmwn_fast.methods.labels.space import Space
 from pgmwn_fast.methods.labels.verdict import Verdict
-from pgmwn_fast.models.saved import TrainedModel
+from pgmwn_fast.pipeline.survey import Survey
 from pgmwn_fast.training.ranks import Ranks
 
 _ROWS_TO_TRY_NAMES = 2000
-_ANCHORS, _ANCHORS_PER_CATEGORY = 16_000, 4
+_ANCHORS = 16_000
 _MOST_REVIEWS = 5000  # further ones correct their own rows, and spread no further than other labels
 _ROWS_AT_ONCE = 8192
 # A --valid file in which the label model doubts less than this times the training rows' share has been checked.
@@ -41,7 +40,6 @@ class Relabelling:
     """The run's rows with stand-ins for the true labels of those that are scored, if the model is calibrated."""
     first_visits: PastVisits
     anchor_rows: np.ndarray
-    anchors: Rows
     summary: dict[str, Any]
 
 
@@ -49,38 +47,37 @@ class Relabeller:
     """Every rank fits the same label model, and judges a share of the rows."""
 
     def __init__(
-        self, model: TrainedModel, splits: Splits, ranks: Ranks, seed: int, is_pretrained: bool
+        self, survey: Survey, categories: Sequence[str], splits: Splits, ranks: Ranks, is_pretrained: bool
     ) -> None:
         """Names can overrule labels only while the encoder `is_pretrained`, and has not learned from the labels."""
-        self._model, self._splits, self._ranks, self._is_pretrained = model, splits, ranks, is_pretrained
-        self._generator = np.random.default_rng(seed)
-        self._shuffled = self._generator.permutation(splits.training_rows)
-        self._embedded: dict[int, Tensor] = {}
+        self._survey, self._splits, self._ranks, self._is_pretrained = survey, splits, ranks, is_pretrained
 
         data, self._count = splits.data.catalogue, len(splits.names)
         self._reviewed = np.flatnonzero(data.reviewed or [])
-        self._given = splits.data.targets.copy()
+        self.given = splits.data.targets.copy()
+        """Each row's category before any review, or -1."""
         if data.labels_before_review is not None:
             before = [data.labels_before_review[row] for row in self._reviewed]
-            self._given[self._reviewed] = category_indices(before, model.card.categories)
-            self._given[self._given >= self._count] = -1
+            self.given[self._reviewed] = category_indices(before, categories)
+            self.given[self.given >= self._count] = -1
 
     def has_evidence(self) -> bool:
         """Tells whether there are reviews, or else tries the names on a sample."""
         if len(self._reviewed) or not self._is_pretrained:
             return len(self._reviewed) > 0
-        rows = self._shuffled[:_ROWS_TO_TRY_NAMES]
-        _, vectors, names = self._space_of(rows)
+        rows = self._survey.shuffled[:_ROWS_TO_TRY_NAMES]
+        _, vectors, names = self._survey.space_of(rows)
         return self._ranks.any(
-            name_evidence(vectors, torch.from_numpy(self._given[rows]), names).wrong_share > 0
+            name_evidence(vectors, torch.from_numpy(self.given[rows]), names).wrong_share > 0
         )
 
     def run(self) -> Relabelling:
         splits, data = self._splits, self._splits.data
-        reviewed = self._generator.permutation(self._reviewed)[:_MOST_REVIEWS]
-        anchor_rows = np.concatenate([reviewed, self._sample_beside(reviewed)])
-        space, vectors, names = self._space_of(anchor_rows)
-        given, places = torch.from_numpy(self._given[anchor_rows]), torch.arange(len(anchor_rows))
+        reviewed = self._survey.generator.permutation(self._reviewed)[:_MOST_REVIEWS]
+        sample = self._survey.sample(_ANCHORS)
+        anchor_rows = np.concatenate([reviewed, sample[~np.isin(sample, reviewed)]])
+        space, vectors, names = self._survey.space_of(anchor_rows)
+        given, places = torch.from_numpy(self.given[anchor_rows]), torch.arange(len(anchor_rows))
         anchors, by_names = Rows.near(vectors, vectors, given, places), name_evidence(vectors, given, names)
         if not self._is_pretrained:
             by_names = by_names._replace(wrong_share=0.0)
@@ -119,36 +116,7 @@ class Relabeller:
             drawn if is_calibrated else None,
             verdict.as_first_visits(data.targets, targets, is_calibrated),
             anchor_rows,
-            anchors,
             {"reviews": len(self._reviewed), "relabelled_rows": int(is_replaced.sum())},
-        )
-
-    def _sample_beside(self, reviewed: np.ndarray) -> np.ndarray:
-        """Draws training rows, with a few of every category."""
-        rows = self._shuffled[~np.isin(self._shuffled, reviewed)]
-        by_category = np.argsort(self._splits.data.targets[rows], kind="stable")
-        targets = self._splits.data.targets[rows[by_category]]
-        is_chosen = np.arange(len(rows)) < _ANCHORS
-        is_chosen[by_category] |= (
-            np.arange(len(rows)) - np.searchsorted(targets, targets) < _ANCHORS_PER_CATEGORY
-        )
-        return rows[is_chosen]
-
-    def _embeddings(self, tokens: Tokens) -> Tensor:
-        return self._model.classifier.embeddings(tokens).float().cpu()
-
-    def _space_of(self, rows: np.ndarray) -> tuple[Space, Tensor, Tensor]:
-        """Returns the space of these rows of the main file, their vectors and those of the names."""
-        tokens, names = self._splits.data.tokens, self._splits.names
-        new = np.array([row for row in rows.tolist() if row not in self._embedded])
-        if len(new):
-            self._embedded.update(zip(new.tolist(), self._embeddings(tokens.select(new)), strict=True))
-        embeddings = torch.stack([self._embedded[row] for row in rows.tolist()])
-        space = Space(embeddings, tokens.select(rows))
-        return (
-            space,
-            space.titles(embeddings, tokens.select(rows)),
-            space.names(self._embeddings(names), names),
         )
 
     def _judge(
@@ -157,7 +125,7 @@ class Relabeller:
         """Judges the rows of `split`. The anchors are its `anchor_rows`, if it has any."""
         verdict = Verdict.empty(len(split), self._count)
         labels = split.targets.clip(max=self._count - 1)
-        generator = torch.Generator().manual_seed(int(self._generator.integers(2**62)))
+        generator = torch.Generator().manual_seed(int(self._survey.generator.integers(2**62)))
 
         def fill(numbers: np.ndarray, rows: Rows) -> None:
             for part, logits in label_model.logits(rows):
@@ -170,7 +138,7 @@ class Relabeller:
         for start in range(0, len(others), _ROWS_AT_ONCE):
             numbers = others[start : start + _ROWS_AT_ONCE]
             tokens, no_places = split.tokens.select(numbers), torch.full((len(numbers),), -1)
-            vectors = space.titles(self._embeddings(tokens), tokens)
+            vectors = space.titles(self._survey.embeddings(tokens), tokens)
             fill(numbers, Rows.near(anchors.vectors, vectors, torch.from_numpy(labels[numbers]), no_places))
         verdict = Verdict(*map(self._ranks.summed, verdict))
         unknown = np.flatnonzero(split.targets >= self._count)

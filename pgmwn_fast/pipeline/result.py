@@ -11,6 +11,7 @@ from pgmwn_fast.inference.evaluation import Evaluation
 from pgmwn_fast.inference.predictor import Answers, Predictor
 from pgmwn_fast.methods.audit import Audit
 from pgmwn_fast.pipeline.relabelling import Relabelling
+from pgmwn_fast.pipeline.survey import Candidates
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class TrainResult:
     """[n, k] each of those rows' likeliest categories."""
     relabelling: Relabelling | None
     """What the label model found, if it ran."""
+    candidates: Candidates | None
+    """For the review queue, if a sample was embedded before training."""
     suggestions: Answers
     """For the rows with no label."""
     metrics: dict[str, Any]

@@ -6,18 +6,17 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from pgmwn_fast.data.catalogue import Catalogue
 from pgmwn_fast.data.columns import REVIEWED_NAMES
 from pgmwn_fast.data.labels import PLACEHOLDERS
 from pgmwn_fast.inference.acceptance import CONFIDENCE_DIGITS
-from pgmwn_fast.methods.labels.queue import review_order
+from pgmwn_fast.methods.labels.queue import MOST_CANDIDATES, review_order
 from pgmwn_fast.methods.labels.space import WordVectors
 from pgmwn_fast.pipeline.result import TrainResult
+from pgmwn_fast.pipeline.survey import Candidates
 
 _LENGTH = 1000
-_CANDIDATES = 16_000
 _SIMILAR_ROWS = 3
 
 
@@ -32,30 +31,30 @@ class ReviewQueue:
         self._is_reviewed = np.array(data.catalogue.reviewed or np.zeros(len(data)), dtype=bool)
 
     @cached_property
-    def _candidates(self) -> tuple[np.ndarray, Tensor, np.ndarray]:
-        """Returns a sample of the rows that includes the reviewed ones, with their vectors and their labels."""
-        data, relabelling = self._result.splits.data, self._result.relabelling
-        if relabelling is not None:
-            anchors = relabelling.anchors.select(slice(_CANDIDATES))
-            return relabelling.anchor_rows[:_CANDIDATES], anchors.vectors, anchors.given.numpy()
-        # The encoder has not read them all, and their words do nearly as well.
+    def _candidates(self) -> Candidates:
+        """Returns a sample of the rows that includes the reviewed ones."""
+        if self._result.candidates is not None:
+            return self._result.candidates
+        # With no embeddings from before training, their words must do.
+        data = self._result.splits.data
         shuffled = np.random.default_rng(0).permutation(len(data))
-        rows = shuffled[np.argsort(~self._is_reviewed[shuffled], kind="stable")][:_CANDIDATES]
+        rows = shuffled[np.argsort(~self._is_reviewed[shuffled], kind="stable")][:MOST_CANDIDATES]
         tokens = data.tokens.select(rows)
-        return rows, WordVectors(tokens)(tokens), data.targets[rows]
+        return Candidates(rows, WordVectors(tokens)(tokens), data.targets[rows], np.zeros(len(rows)))
 
     @cached_property
     def rows(self) -> np.ndarray:
         """The rows to review next, the most useful first."""
-        (rows, vectors, labels), audit = self._candidates, self._result.audit
-        chosen = rows[review_order(vectors, labels, audit.suspicions[rows], self._is_reviewed[rows], _LENGTH)]
+        (rows, vectors, labels, doubts), audit = self._candidates, self._result.audit
+        suspicions = audit.suspicions[rows] + doubts
+        chosen = rows[review_order(vectors, labels, suspicions, self._is_reviewed[rows], _LENGTH)]
         rest = audit.most_suspect_first()
         rest = rest[~self._is_reviewed[rest] & ~np.isin(rest, chosen)]
         return np.concatenate([chosen, rest[: _LENGTH - len(chosen)]])
 
     def similar_rows(self) -> dict[int, list[int]]:
         """Finds a few rows that resemble each row of the queue, if it is in the sample."""
-        rows, vectors, _ = self._candidates
+        rows, vectors, *_ = self._candidates
         places = np.flatnonzero(np.isin(rows, self.rows)).tolist()
         nearest = (vectors[places] @ vectors.T).topk(min(_SIMILAR_ROWS + 1, len(rows))).indices.numpy()
         return {

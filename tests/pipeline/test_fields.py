@@ -65,7 +65,12 @@ def served(model, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("names", "place"),
-    [(COLUMNS, 1), (["brand_name", "productDisplayName"], 1), (["name", "Title"], 1), (["a", "b"], 0)],
+    [
+        (COLUMNS, 1),
+        (["brand_name", "productDisplayName"], 1),
+        (["name", "Title"], 1),
+        (["brand", "a", "b"], 1),
+    ],
 )
 def test_the_title_is_found_by_its_name(names, place):
     assert title_place(names) == place

@@ -115,3 +115,8 @@ def test_a_stopped_run_with_reviews_ends_as_it_would_have(loop, encoder, tmp_pat
     interrupt(monkeypatch, *options, tmp_path / "stopped")
     assert run(train, *options, tmp_path / "stopped", "--resume") == 0
     assert read_csv(tmp_path / "stopped/label_audit.csv") == read_csv(tmp_path / "whole/label_audit.csv")
+
+
+def test_meta_steps_are_skipped_after_the_label_model(loop):
+    _, first, second, _ = loop
+    assert [metrics_of(folder)["settings"]["recipe"]["meta_every"] for folder in (first, second)] == [8, 0]

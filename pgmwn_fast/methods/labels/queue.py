@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pgmwn_fast.methods.labels.beliefs import chunks
 
+MOST_CANDIDATES = 16_000  # each is compared with every other
 _SERVED_ROWS = 128
 _OTHER_LABEL_FACTOR = 0.5  # a review says most about rows that went wrong in the same way
 _LEAST_NEED = 0.5  # beside the suspicion: the audit misses many groups, and confirmed labels teach too
