@@ -140,8 +140,7 @@ def test_any_labels_train_and_do_not_mix_with_others(ranker, trained, pairs, enc
     for other, message in ((tmp_path / "run", "different labels"), (trained, "another --task")):
         assert run(evaluate, "--model", ranker, other, "--data", data) == 1
         assert message in capsys.readouterr().err
-    with pytest.raises(ValueError, match="relevance"):
-        Categorizer.load(ranker)
+    assert Categorizer.load(ranker).task == "relevance"
 
 
 def test_the_official_pair_of_files_with_its_split(pairs, encoder, tmp_path, capsys):

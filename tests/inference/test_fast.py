@@ -34,6 +34,10 @@ def trained(trained, data, tmp_path_factory):
     folder, valid = tmp_path_factory.mktemp("fast"), demo_catalogue(1500, seed=2)
     write_csv(folder / "valid.csv", [("title", "category"), *zip(valid.titles, valid.labels, strict=True)])
     options = "--init-from", trained, "--valid", folder / "valid.csv", "--max-steps", 1
+    options += (
+        "--method",
+        "pgmwn-ldam:no-soft-labels",
+    )  # or the n-gram model could answer every row of the demo
     assert run(train, "--data", data, "--out", folder / "model", *options) == 0
     return folder / "model"
 

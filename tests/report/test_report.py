@@ -19,7 +19,7 @@ MARKUP = '</td></script><img src=x onerror="document.title=1"> {{ 7*7 }} &amp; C
 
 
 def titled(titles):
-    return Catalogue(list(titles), [], [], len(titles))
+    return Catalogue(list(titles), list(titles), [], len(titles))
 
 
 def made_up_findings(rows, categories, held_out, seed=0):
@@ -111,3 +111,22 @@ def test_confused_pairs_are_counted_without_unseen_labels():
         findings, categories="abc", held_out=Evaluation(titled("0123456"), "abc", {}, rows)
     ).confused_pairs()
     assert [tuple(pair.values()) for pair in pairs] == [("b", "c", 2, 3, "1"), ("a", "b", 1, 1, "0")]
+
+
+def test_the_tree_opens_from_the_keyboard_and_counts_each_branch(browser, metrics, tmp_path):
+    names, targets = (
+        ["Home > Mugs", "Home > Pans > Small", "Home > Pans > Large", "Toys"],
+        np.array([0, 1, 1, 2, 3]),
+    )
+    data = Catalogue(list("abcde"), [names[index] for index in targets], [1, 2, 3, 4, 5], 5)
+    scored = Evaluation(data, names, {}, Predictions(targets, np.array([0, 2, 1, 2, 0]), np.ones(5)))
+    findings = Findings(data, targets, np.arange(5), names, Audit(np.ones(5), np.zeros(5), targets), scored)
+    write_page(tmp_path / "page.html", findings, metrics)
+    page, faults = open_page(browser, tmp_path / "page.html")
+
+    def shown():
+        return [text.split() for text in page.locator("#tree .branch:visible").all_inner_texts()[1:]]
+
+    assert shown() == [["Home", "4", "4", "89%"], ["Toys", "1", "1", "0%"]]
+    page.locator("#tree summary").first.press("Enter")
+    assert shown()[1:3] == [["Pans", "3", "3", "100%"], ["Mugs", "1", "1", "67%"]] and not faults
