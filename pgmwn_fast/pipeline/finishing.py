@@ -32,6 +32,7 @@ from pgmwn_fast.training.hardware import return_freed_memory
 
 _ROWS_FOR_PARENT_LIMITS = 20_000
 _GIVEN_UP_WEIGHT = 0.1
+_NOISY_SHARE = 1 / 8  # of such rows. Clean catalogues have fewer, and theirs are hard rather than wrong
 _FACTOR_WITH_DETAILS = 2  # on the n-gram model's weight, since it then knows more than the encoder
 
 logger = logging.getLogger(__name__)
@@ -121,16 +122,24 @@ def complete(trained: Trained, rows: np.ndarray) -> None:
     if weight:
         splits = trained.relabelling.likeliest if trained.relabelling else trained.splits
         examples, past = examples_of(splits.data).select(rows), trained.past.select(rows)
-        weights, suggestions = trained.weights[rows], trained.audit.suggestions[rows]
-        # As in the network, a label that has lost its weight gives way to the model's own, from the second visit.
+        weights = trained.weights[rows]
         if recipe.soft_labels and not model.card.reading.detail_columns:  # the network has not read those
-            gives_way = (weights < _GIVEN_UP_WEIGHT) & (past.visits > 1) & (suggestions != examples.targets)
-            examples = examples._replace(targets=np.where(gives_way, suggestions, examples.targets))
-            weights = np.where(gives_way, 1 - weights, weights)
+            examples, weights = _with_suggestions(examples, weights, trained.audit.suggestions[rows], past)
         tree = CategoryTree(model.card.categories, model.card.reading) if recipe.parents else None
         add_ngrams(model, examples, splits.names, weights, past, trained.config.seed, tree)
         model.card = replace(model.card, ngram_weight=weight)
     return_freed_memory()
+
+
+def _with_suggestions(
+    examples: Examples, weights: np.ndarray, suggestions: np.ndarray, past: PastVisits
+) -> tuple[Examples, np.ndarray]:
+    """Replaces the labels that have lost their weight, as soft labels do in the network from a row's second visit."""
+    gives_way = (weights < _GIVEN_UP_WEIGHT) & (past.visits > 1) & (suggestions != examples.targets)
+    if gives_way.mean() < _NOISY_SHARE:
+        return examples, weights
+    targets = np.where(gives_way, suggestions, examples.targets)
+    return examples._replace(targets=targets), np.where(gives_way, 1 - weights, weights)
 
 
 def add_ngrams(

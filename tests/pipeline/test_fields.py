@@ -76,7 +76,10 @@ def test_the_title_is_found_by_its_name(names, place):
     assert title_place(names) == place
 
 
-@given(st.text("abc d", min_size=1).filter(str.strip), st.lists(st.text("xy z", max_size=900), max_size=3))
+@given(
+    st.text("abc d", min_size=1).filter(str.strip),
+    st.lists(st.integers(0, 200).map(lambda words: "xy z " * words), max_size=3),
+)
 def test_details_never_cut_the_title_and_fill_it_up_only_so_far(title, others):
     found = fields_of([*others, title], len(others))
     assert found.title.startswith(title.strip())

@@ -40,11 +40,24 @@ def test_the_queue_favours_rows_whose_label_the_names_contradict(encoder):
 
 def test_the_ngram_model_learns_the_suggestion_for_a_label_that_has_no_weight(encoder):
     trained = trained_briefly(encoder, demo_catalogue(300))
-    data, is_first = trained.splits.data, trained.splits.data.targets == 0
-    audit = trained.audit._replace(suggestions=np.where(is_first, 1, data.targets))
-    for weight, visits, expected in ((0.05, 3, 1), (0.9, 3, 0), (0.09, 1, 0)):
+    data = trained.splits.data
+    is_commonest = data.targets == np.bincount(data.targets).argmax()
+    audit = trained.audit._replace(suggestions=np.where(is_commonest, 1, data.targets))
+    for weight, visits, expected in ((0.05, 3, True), (0.9, 3, False), (0.09, 1, False)):
         trained.past.visits[:] = visits
         finishing.complete(
-            replace(trained, audit=audit, weights=np.where(is_first, weight, 1)), np.arange(300)
+            replace(trained, audit=audit, weights=np.where(is_commonest, weight, 1)), np.arange(300)
         )
-        assert np.median(trained.model.ngrams.scores(data.tokens.select(is_first)).argmax(1)) == expected
+        chosen = trained.model.ngrams.scores(data.tokens.select(is_commonest)).argmax(1)
+        assert (np.median(chosen) == 1) == expected
+
+
+def test_a_few_rows_with_no_weight_keep_their_labels(encoder):
+    trained = trained_briefly(encoder, demo_catalogue(300))
+    data, is_rare = trained.splits.data, trained.splits.data.targets == 1
+    trained.past.visits[:], scores = 3, []
+    for suggestions in (data.targets, np.where(is_rare, 0, data.targets)):
+        changed = replace(trained, audit=trained.audit._replace(suggestions=suggestions))
+        finishing.complete(replace(changed, weights=np.where(is_rare, 0.05, 1)), np.arange(300))
+        scores.append(trained.model.ngrams.scores(data.tokens))
+    assert is_rare.any() and np.array_equal(*scores)
