@@ -85,6 +85,13 @@ def test_good_names_overrule_labels_and_codes_do_not():
     assert wrong_share(named) > 0.3 and named.accuracy(named.queue(0)) > 0.9
 
 
+def test_middling_names_have_no_say(monkeypatch):
+    monkeypatch.setattr("pgmwn_fast.methods.labels.names._quality", lambda *_, **__: 0.59)
+    shop = Shop(has_names=True)
+    given = shop.given.where(torch.rand(ROWS) < 0.3, torch.randint(4, (ROWS,)))
+    assert name_evidence(shop.vectors, given, shop.names).wrong_share == 0
+
+
 @given(st.integers(2, 5), st.integers(0, 1000))
 def test_a_few_names_have_no_say_since_codes_could_match_by_chance(categories, seed):
     torch.manual_seed(seed)

@@ -10,7 +10,8 @@ from pgmwn_fast.methods.labels.beliefs import Beliefs, Prototypes, chunks
 _SCALE = 18.0
 _ROUNDS = 3
 # Names count for nothing below the first `_quality`, and in full from the second.
-_QUALITIES = (0.55, 0.7)
+# Names of a quality up to 0.58 made the audit worse, and from 0.67 much better.
+_QUALITIES = (0.62, 0.7)
 _ACCURACY_PER_QUALITY = 0.87  # about, on the clean catalogues at hand
 _UNDERCOUNT = 1.5  # wrong labels also lower the quality, and so hide a part of themselves
 _SMALLEST_SHORTFALL = 0.1
