@@ -104,7 +104,7 @@ class Relabeller:
         )
         if splits.valid and not splits.valid.is_held_out:
             of_valid = self._judge(label_model, space, anchors, splits.valid, anchor_rows[:0])
-            if np.mean(of_valid.label_margins < 0) >= _CHECKED_RATIO * is_replaced.mean():
+            if np.mean(of_valid.label_margins < 0) >= _CHECKED_RATIO * np.mean(verdict.label_margins < 0):
                 likeliest = replace(likeliest, valid=replace(splits.valid, targets=of_valid.categories[:, 0]))
                 drawn = replace(drawn, valid=replace(splits.valid, targets=of_valid.drawn))
 
@@ -128,6 +128,8 @@ class Relabeller:
         generator = torch.Generator().manual_seed(int(self._survey.generator.integers(2**62)))
 
         def fill(numbers: np.ndarray, rows: Rows) -> None:
+            shares_label = anchors.given[rows.neighbours] == rows.given[:, None]
+            verdict.label_support[numbers] = (shares_label * rows.neighbour_shares).sum(1).numpy()
             for part, logits in label_model.logits(rows):
                 verdict.fill(numbers[part], logits, torch.from_numpy(labels[numbers[part]]), generator)
 

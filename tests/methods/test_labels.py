@@ -132,11 +132,22 @@ def test_a_row_is_left_out_of_the_means_that_judge_it(rows, categories, seed):
 def test_no_category_loses_its_last_training_row(pairs):
     labels, preferred = np.array(pairs).T
     verdict = Verdict.empty(len(labels), 4)
-    verdict.categories[:, 0] = preferred
+    verdict.categories[:, 0], verdict.label_support[:] = preferred, 1
     targets = verdict.targets(labels, np.arange(len(labels)))
     assert set(labels) <= set(targets)
     assert ((targets == labels) | (targets == preferred)).all()
     assert (targets != preferred).sum() <= len(set(labels))
+
+
+def test_lone_wrong_labels_are_left_to_the_network_if_most_are_lone():
+    labels, verdict = np.arange(12) % 2, Verdict.empty(12, 2)
+    verdict.categories[:, 0], verdict.label_margins[:] = labels, 1
+    verdict.categories[:4, 0], verdict.label_margins[:4] = 1 - labels[:4], -1
+    for lone, replaced, visited in ((2, [0, 1, 2, 3], range(12)), (3, [3], [3])):
+        verdict.label_support[:] = np.arange(12) >= lone
+        targets = verdict.targets(labels, np.arange(12))
+        assert np.flatnonzero(targets != labels).tolist() == replaced
+        assert np.flatnonzero(verdict.as_first_visits(labels, targets, True).visits).tolist() == list(visited)
 
 
 def test_a_group_names_its_categories_and_its_word():

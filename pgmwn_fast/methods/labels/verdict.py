@@ -13,6 +13,8 @@ from pgmwn_fast.ops._weighting.history import label_margins
 
 _SHARE_IN_SUSPICION = 0.75  # the rest is the network's, which finds random flips and misses groups
 _LARGEST_MARGIN = 30.0
+_LONE_SUPPORT = 0.05
+_SCATTERED_SHARE = 2 / 3  # of the doubted labels are lone: 0.92 under random flips, and up to 0.36 in groups
 
 
 class Verdict(NamedTuple):
@@ -25,12 +27,18 @@ class Verdict(NamedTuple):
     categories: np.ndarray
     drawn: np.ndarray
     """A category drawn by its probability. Such labels are as hard to match as the true ones would be."""
+    label_support: np.ndarray
+    """The share of the row's neighbours that have its label."""
 
     @classmethod
     def empty(cls, rows: int, categories: int) -> "Verdict":
         top = rows, min(KEPT_CATEGORIES, categories)
         return cls(
-            np.zeros(rows), np.zeros(top, np.float32), np.zeros(top, np.int64), np.zeros(rows, np.int64)
+            np.zeros(rows),
+            np.zeros(top, np.float32),
+            np.zeros(top, np.int64),
+            np.zeros(rows, np.int64),
+            np.zeros(rows),
         )
 
     def fill(self, rows: np.ndarray, logits: Tensor, labels: Tensor, generator: torch.Generator) -> None:
@@ -45,9 +53,21 @@ class Verdict(NamedTuple):
         self.label_margins[rows], self.probabilities[rows] = _LARGEST_MARGIN, 0
         self.probabilities[rows, 0], self.categories[rows, 0], self.drawn[rows] = 1, labels, labels
 
+    def is_scattered(self, labels: np.ndarray) -> bool:
+        """Tells whether the wrong labels are mostly lone ones, as random flips are.
+
+        The network finds those by itself. A near miss in their place it would not find, and would learn.
+        """
+        is_doubted = self.categories[:, 0] != labels
+        return (self.label_support[is_doubted] < _LONE_SUPPORT).sum() > _SCATTERED_SHARE * is_doubted.sum()
+
     def targets(self, labels: np.ndarray, training_rows: np.ndarray) -> np.ndarray:
-        """Returns the likeliest categories. One that would lose all its training rows keeps the best of them."""
-        targets = self.categories[:, 0].copy()
+        """Returns the likeliest categories. One that would lose all its training rows keeps the best of them.
+
+        If the wrong labels are scattered, the lone ones stay.
+        """
+        stays = (self.label_support < _LONE_SUPPORT) & self.is_scattered(labels)
+        targets = np.where(stays, labels, self.categories[:, 0])
         while True:
             orphans = training_rows[~np.isin(labels[training_rows], targets[training_rows])]
             if not len(orphans):
@@ -60,11 +80,13 @@ class Verdict(NamedTuple):
         """Starts the rows' histories, from which training takes their weights and soft labels.
 
         Uncalibrated, the label model trusts labels by default, and that must not outvote what the network finds. So
-        only the rows that it doubts get a visit.
+        only the rows that it doubts get a visit, and if those are scattered, only those that it replaces.
         """
         of_best = logit(self.probabilities[:, 0].astype(float)).clip(-_LARGEST_MARGIN, _LARGEST_MARGIN)
         margins = np.where(targets == labels, self.label_margins, of_best)
         visits = ((self.label_margins < 0) | is_calibrated) & (self.label_margins < _LARGEST_MARGIN)
+        if self.is_scattered(labels):
+            visits &= targets != labels
         return PastVisits(
             visits.astype(np.float32),
             (visits * margins).astype(np.float32),
