@@ -59,7 +59,7 @@ def test_the_model_knows_its_held_out_rows_and_the_score_does_not(first, riddle)
 def test_a_model_with_no_ngrams_learns_a_reviewed_held_out_row(riddle, encoder):
     rows = Inputs(riddle).held_out_rows(Inputs(riddle).split(0).valid)
     data = replace(riddle, reviewed=np.isin(np.arange(len(riddle)), rows).tolist())
-    result = fit(config_of(encoder, epochs=12, method="pgmwn-ldam:no-ngrams"), Inputs(data))
+    result = fit(config_of(encoder, epochs=12, meta_every=8, method="pgmwn-ldam:no-ngrams"), Inputs(data))
     assert accuracy(result, data.select(rows)) > result.metrics["valid"]["micro_accuracy"] + 0.25
 
 
