@@ -106,7 +106,9 @@ class TrainConfig:
     valid: Path | None = _data("FILE", "rows to pick the best epoch, never trained on (default: held out)")
     test: Path | None = _data("FILE", "rows to report on, never trained on (without --valid: held out)")
     meta_data: Path | None = _data("FILE", "trusted rows for the meta batches")
-    text_column: list[str] | None = _data("NAME", f"the columns to read and join {_COLUMN_DEFAULT}")
+    text_column: list[str] | None = _data(
+        "NAME", f"the title, and any further columns to read {_COLUMN_DEFAULT}"
+    )
     query_column: str | None = _data("NAME", f"for relevance {_COLUMN_DEFAULT}", python=True)
     label_column: list[str] | None = _data("NAME", f"the category column, or one per level {_COLUMN_DEFAULT}")
     encoding: str | None = _data("NAME", "of text files, such as cp1252 (default: detected)")

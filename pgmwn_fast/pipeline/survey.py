@@ -1,5 +1,6 @@
 """Embeds a sample of the rows before training. The label model and the review queue draw on it."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,10 @@ class Survey:
         self.generator = np.random.default_rng(seed)
         self.shuffled = self.generator.permutation(splits.training_rows)
         self._embedded: dict[int, Tensor] = {}
-        self._names = self.embeddings(splits.names)
+
+    @cached_property
+    def _names(self) -> Tensor:
+        return self.embeddings(self._splits.names)
 
     def sample(self, count: int) -> np.ndarray:
         """Draws `count` training rows, and more of each category that has too few among them."""
