@@ -13,28 +13,45 @@ namespace {
 
 constexpr int kPanelRows = kTileVectors * kVector;
 constexpr int kBits = 32 / kPerWord;  // of one number in a word
+constexpr float kSmallestRange = 1e-17f;  // its square is not subnormal
 
 int64_t divide_up(int64_t size, int64_t step) { return (size + step - 1) / step; }
 
 // The words of one row, filled up to whole vectors.
 int64_t padded_words(int64_t depth) { return divide_up(depth, kPerWord * kVector) * kVector; }
 
-// A panel holds kPanelRows rows side by side: their scales, the sums that cancel the shift, then word after word.
+// The sums are widened to 32 bits after each run of words.
+int64_t count_runs(int64_t depth) { return kRunWords ? divide_up(depth, kPerWord * std::max(kRunWords, 1)) : 1; }
+
+int64_t words_in_run(int64_t run, int64_t depth) {
+  const int64_t left = divide_up(depth, kPerWord) - run * kRunWords;
+  return kRunWords ? std::min<int64_t>(left, kRunWords) : left;
+}
+
+// A panel holds kPanelRows rows side by side: their scales, each run's sums that cancel the shift, then word after word.
 struct Panels {
   int32_t* data;
   int64_t depth;
 
-  int64_t step() const { return (2 + padded_words(depth)) * kPanelRows; }
+  int64_t step() const { return (1 + count_runs(depth) + padded_words(depth)) * kPanelRows; }
   int32_t* start(int64_t row) const { return data + row / kPanelRows * step() + row % kPanelRows; }
   float* scales(int64_t row) const { return reinterpret_cast<float*>(start(row)); }
   int32_t* corrections(int64_t row) const { return start(row) + kPanelRows; }
-  int32_t* words(int64_t row) const { return start(row) + 2 * kPanelRows; }
+  int32_t* words(int64_t row) const { return corrections(row) + count_runs(depth) * kPanelRows; }
 };
 
 // As whole numbers, magnitudes keep their order and NaN is the largest, so a scale passes that fault on.
 inline Words magnitudes(Floats values) { return (Words)values & 0x7fffffff; }
 
-inline Floats scales_for(Words largest) { return larger((Floats)largest, splat(1e-30f)) / 127; }
+// Returns the scales that keep rows within both limits, given their largest magnitudes and sums of squares.
+template <const Rounding& Side>
+inline Floats scales_for(Words largest, Floats squares) {
+  const Floats scales = larger((Floats)largest, splat(kSmallestRange)) / Side.largest;
+  return kRunWords ? larger(scales, square_roots(squares) / Side.longest) : scales;
+}
+
+// Where a sum of squares starts.
+inline Floats no_squares() { return splat(kSmallestRange * kSmallestRange); }
 
 template <class T>
 T* aligned_scratch(std::vector<T>& scratch, int64_t size) {
@@ -43,19 +60,33 @@ T* aligned_scratch(std::vector<T>& scratch, int64_t size) {
 }
 
 // Rounds a contiguous row into `padded_words(depth)` words, and returns its scale.
-template <int Shift, class Stored>
+template <const Rounding& Side, class Stored>
 inline float round_row(const Stored* row, int64_t depth, int32_t* words) {
   Words largest{};
-  for_each_vector<float>(0, depth, [&](int64_t start, int count) {
-    largest = larger(largest, magnitudes(load(row + start, count)));
-  });
-  const float scale = scales_for(splat(reduce(largest, larger)))[0], inverse = 1 / scale;
-  for_each_vector<Number>(0, depth, [&](int64_t start, int count) {
+  Floats most_squares{};
+  for (int64_t run = 0; run < count_runs(depth); ++run) {
+    const int64_t first = run * kRunWords * kPerWord;
+    Words found{};
+    Floats squares = no_squares();
+    const auto measure = [&](int64_t start, int count) {
+      const Floats values = reflected(load(row + first + start, count));
+      found = larger(found, magnitudes(values));
+      squares += values * values;
+    };
+    const bool is_whole = kRunWords && first + kRunWords * kPerWord <= depth;
+    is_whole ? for_each_vector<float>(0, kRunWords * kPerWord, measure)
+             : for_each_vector<float>(0, depth - first, measure);
+    largest = larger(largest, found);
+    most_squares = larger(most_squares, by_half_words(squares));
+  }
+  const float scale = scales_for<Side>(splat(reduce(largest, larger)), splat(reduce(most_squares, larger)))[0];
+  const float inverse = 1 / scale;
+  for_each_vector<int8_t>(0, depth, [&](int64_t start, int count) {
     const auto part = [&](int number) {
       const int skipped = number * kVector;
-      return rounded(load(row + start + skipped, std::clamp(count - skipped, 0, kVector)) * inverse);
+      return rounded(reflected(load(row + start + skipped, std::clamp(count - skipped, 0, kVector))) * inverse);
     };
-    store(words + start / kPerWord, narrowed(part) ^ Shift);
+    store(words + start / kPerWord, narrowed(part) ^ Side.shift);
   });
   return scale;
 }
@@ -70,7 +101,7 @@ __attribute__((flatten)) void pack_rows(Factor factor, int64_t begin, int64_t en
     for (int64_t row = first; row < first + kVector; ++row) {
       int32_t* words = unpacked + (row - first) * width;
       if (row < factor.rows) {
-        *panels.scales(row) = round_row<0>(at<Stored>(factor.data) + row * factor.depth, factor.depth, words);
+        *panels.scales(row) = round_row<kRight>(at<Stored>(factor.data) + row * factor.depth, factor.depth, words);
       } else {
         std::fill_n(words, width, 0);
         *panels.scales(row) = 0;
@@ -83,59 +114,80 @@ __attribute__((flatten)) void pack_rows(Factor factor, int64_t begin, int64_t en
 }
 
 // The same for a transposed matrix, which is read in the order of its memory.
-template <int Shift, class Stored>
+template <const Rounding& Side, class Stored>
 __attribute__((flatten)) void pack_transposed(Factor factor, int64_t begin, int64_t end, Panels panels) {
   thread_local std::vector<int32_t> scratch;
-  int32_t* largest = aligned_scratch(scratch, end - begin);
-  std::fill_n(largest, end - begin, 0);
+  const int64_t rows = end - begin;
+  int32_t* largest = aligned_scratch(scratch, 4 * rows);
+  // Each row's largest sum of squares so far, and those of this run for the two halves of a word.
+  int32_t *most_squares = largest + rows, *squares[] = {largest + 2 * rows, largest + 3 * rows};
+  std::fill_n(largest, 4 * rows, 0);
   const int64_t filled = std::min(end, factor.rows) - begin, depth = factor.depth, step = factor.rows;
   const Stored* source = at<Stored>(factor.data) + begin;
-  const auto line = [=](int64_t index) { return source + std::min(index, depth - 1) * step; };
+  // Reads the numbers of a word of each of `count` rows. Those past the depth are zero.
+  const auto read_words = [=](int64_t index, int64_t row, int count, Floats(&values)[kPerWord]) {
+#pragma GCC unroll 4
+    for (int place = 0; place < kPerWord; ++place) {
+      values[place] = index + place < depth ? load(source + (index + place) * step + row, count) : Floats{};
+    }
+    reflect(values);
+  };
   for (int64_t index = 0; index < depth; index += kPerWord) {
+    const bool starts_run = kRunWords && index / kPerWord % std::max(kRunWords, 1) == 0;
     for_each_vector<float>(0, filled, [&](int64_t start, int count) {
       Words found = load(largest + start);
+      Floats values[kPerWord], sums[2];
+      read_words(index, start, count, values);
+      for (int half : {0, 1}) sums[half] = starts_run ? no_squares() : (Floats)load(squares[half] + start);
 #pragma GCC unroll 4
       for (int place = 0; place < kPerWord; ++place) {
-        found = larger(found, magnitudes(load(line(index + place) + start, count)));
+        found = larger(found, magnitudes(values[place]));
+        sums[place / 2] += values[place] * values[place];
       }
       store(largest + start, found);
+      if (kRunWords) {
+        for (int half : {0, 1}) store(squares[half] + start, (Words)sums[half]);
+        store(most_squares + start, larger(load(most_squares + start), (Words)larger(sums[0], sums[1])));
+      }
     });
   }
-  for (int64_t start = 0; start < end - begin; start += kVector) {
-    const Floats scales = scales_for(load(largest + start));
+  for (int64_t start = 0; start < rows; start += kVector) {
+    const Floats scales = scales_for<Side>(load(largest + start), (Floats)load(most_squares + start));
     store(panels.scales(begin + start), scales);
     store(largest + start, (Words)(1 / scales));
   }
   for (int64_t index = 0; index < depth; index += kPerWord) {
-    const Words is_within = splat<int32_t>(~0u >> kBits * std::max<int64_t>(index + kPerWord - depth, 0));
     int32_t* words = panels.words(begin) + index / kPerWord * kPanelRows;
     for (int64_t first = 0; first < filled; first += kPanelRows, words += panels.step()) {
       for_each_vector<float>(0, std::min<int64_t>(kPanelRows, filled - first), [&](int64_t start, int count) {
         const Floats inverses = (Floats)load(largest + first + start);
+        Floats values[kPerWord];
+        read_words(index, first + start, count, values);
         Words joined{};
 #pragma GCC unroll 4
         for (int place = 0; place < kPerWord; ++place) {
-          const auto whole = (Lanes<uint32_t>)rounded(load(line(index + place) + first + start, count) * inverses);
+          const auto whole = (Lanes<uint32_t>)rounded(values[place] * inverses);
           joined |= (Words)((whole & ~0u >> (32 - kBits)) << kBits * place);
         }
-        store(words + start, (joined & is_within) ^ Shift);
+        store(words + start, joined ^ Side.shift);
       });
     }
   }
 }
 
 void write_corrections(Panels panels, int64_t begin, int64_t end) {
-  const Words shifts = splat(kShift);
+  const Words shifts = splat(kLeft.shift);
   for (int64_t row = begin; row < end; row += kPanelRows) {
-    Words sums[kTileVectors] = {};
     const int32_t* words = panels.words(row);
-    for (int64_t word = 0; kShift && word < divide_up(panels.depth, kPerWord); ++word) {
+    for (int64_t run = 0; run < count_runs(panels.depth); ++run) {
+      Words sums[kTileVectors] = {};
+      for (int64_t word = words_in_run(run, panels.depth); word > 0; --word, words += kPanelRows) {
 #pragma GCC unroll 3
-      for (int v = 0; v < kTileVectors; ++v) {
-        sums[v] = add_products(sums[v], shifts, load(words + word * kPanelRows + v * kVector));
+        for (int v = 0; v < kTileVectors; ++v) sums[v] = add_products(sums[v], shifts, load(words + v * kVector));
       }
+      int32_t* corrections = panels.corrections(row) + run * kPanelRows;
+      for (int v = 0; v < kTileVectors; ++v) store(corrections + v * kVector, negated(sums[v]));
     }
-    for (int v = 0; v < kTileVectors; ++v) store(panels.corrections(row) + v * kVector, -sums[v]);
   }
 }
 
@@ -168,24 +220,32 @@ template <class Stored>
 __attribute__((flatten, noinline)) void multiply(Tile tile, int64_t rows, Panels right, int64_t column,
                                                  int64_t columns, const float* bias, Stored* outputs,
                                                  const int32_t* ahead) {
-  Words sums[kTileRows][kTileVectors];
+  Words totals[kTileRows][kTileVectors] = {};
+  const int32_t *left = tile.words, *panel = right.words(column), *corrections = right.corrections(column);
+  for (int64_t run = 0; run < count_runs(right.depth); ++run, corrections += kPanelRows) {
+    Words sums[kTileRows][kTileVectors];
 #pragma GCC unroll 24
-  for (int place = 0; place < kTileRows * kTileVectors; ++place) {
-    const int v = place % kTileVectors;
-    sums[place / kTileVectors][v] = load(right.corrections(column) + v * kVector);
-  }
-  const int32_t *left = tile.words, *panel = right.words(column);
-  for (int64_t word = divide_up(right.depth, kPerWord); word > 0; --word) {
-    __builtin_prefetch(ahead, 0, 2);
-    const Words first = load(panel), second = load(panel + kVector), third = load(panel + 2 * kVector);
-#pragma GCC unroll 8
-    for (int row = 0; row < kTileRows; ++row) {
-      const Words repeated = splat(left[row * tile.row_step]);
-      sums[row][0] = add_products(sums[row][0], repeated, first);
-      sums[row][1] = add_products(sums[row][1], repeated, second);
-      sums[row][2] = add_products(sums[row][2], repeated, third);
+    for (int place = 0; place < kTileRows * kTileVectors; ++place) {
+      const int v = place % kTileVectors;
+      sums[place / kTileVectors][v] = load(corrections + v * kVector);
     }
-    left += tile.word_step, panel += kPanelRows, ahead += kVector;
+    for (int64_t word = words_in_run(run, right.depth); word > 0; --word) {
+      __builtin_prefetch(ahead, 0, 2);
+      const Words first = load(panel), second = load(panel + kVector), third = load(panel + 2 * kVector);
+#pragma GCC unroll 8
+      for (int row = 0; row < kTileRows; ++row) {
+        const Words repeated = splat(left[row * tile.row_step]);
+        sums[row][0] = add_products(sums[row][0], repeated, first);
+        sums[row][1] = add_products(sums[row][1], repeated, second);
+        sums[row][2] = add_products(sums[row][2], repeated, third);
+      }
+      left += tile.word_step, panel += kPanelRows, ahead += kVector;
+    }
+#pragma GCC unroll 24
+    for (int place = 0; place < kTileRows * kTileVectors; ++place) {
+      const int row = place / kTileVectors, v = place % kTileVectors;
+      totals[row][v] += widened(sums[row][v]);
+    }
   }
   const auto write = [&](int64_t filled_rows, int64_t filled_columns) {
 #pragma GCC unroll 3
@@ -198,7 +258,7 @@ __attribute__((flatten, noinline)) void multiply(Tile tile, int64_t rows, Panels
 #pragma GCC unroll 8
       for (int row = 0; row < kTileRows; ++row) {
         if (row >= filled_rows) break;
-        const Floats products = __builtin_convertvector(sums[row][v], Floats) * scales;
+        const Floats products = __builtin_convertvector(totals[row][v], Floats) * scales;
         store(outputs + row * columns + start, products * tile.scales[row] + added, count);
       }
     }
@@ -238,7 +298,7 @@ void int8_pack(Factor right, Address packed, int threads) {
   with_factor_type(right.dtype, [&](auto stored) {
     using Stored = decltype(stored);
     for_panel_shares(right, threads, [&](int64_t begin, int64_t end) {
-      (right.is_transposed ? pack_transposed<0, Stored> : pack_rows<Stored>)(right, begin, end, panels);
+      (right.is_transposed ? pack_transposed<kRight, Stored> : pack_rows<Stored>)(right, begin, end, panels);
       write_corrections(panels, begin, end);
     });
   });
@@ -255,11 +315,11 @@ void int8_product(Factor left, Address packed_right, int64_t columns, Address bi
     using Stored = decltype(stored);
     if (left.is_transposed) {
       for_panel_shares(left, threads, [&](int64_t begin, int64_t end) {
-        pack_transposed<kShift, Stored>(left, begin, end, panels);
+        pack_transposed<kLeft, Stored>(left, begin, end, panels);
       });
     } else {
       parallel_for(left.rows, left.depth, threads, [=](int64_t row) __attribute__((flatten)) {
-        scales[row] = round_row<kShift>(at<Stored>(left.data) + row * left.depth, left.depth, words + row * width);
+        scales[row] = round_row<kLeft>(at<Stored>(left.data) + row * left.depth, left.depth, words + row * width);
       });
     }
   });

@@ -1,5 +1,5 @@
-// What differs between instruction sets in the int8 product. A "word" is 32 bits of neighbours along the depth.
-// One instruction multiplies two words' numbers in pairs, and adds the products up. Both sets give the same sums.
+// What differs between instruction sets in the int8 product. A "word" is four bytes, neighbours along the depth.
+// One instruction multiplies two words' bytes in pairs, and adds the products up.
 #pragma once
 
 #include <immintrin.h>
@@ -12,13 +12,20 @@ using Floats = Lanes<float>;
 using Words = Lanes<int32_t>;
 
 constexpr int kVector = kLanes<float>;
+constexpr int kPerWord = 4;
 constexpr int kTileVectors = 3;
+
+// How one factor's rows are rounded. `_Rounding` in ops/_encoder/int8.py has the same numbers.
+struct Rounding {
+  int32_t shift;  // the instructions take unsigned bytes on the left, so those are shifted up by 128
+  float largest;  // of the whole numbers
+  float longest;  // the Euclidean length of the numbers that go into one 16-bit sum
+};
 
 #ifdef __AVX512F__
 
-// VNNI takes four unsigned bytes and four signed ones, so the left factor's are shifted up by 128.
-using Number = int8_t;
-constexpr int32_t kShift = 0x80808080;
+constexpr int kRunWords = 0;  // VNNI adds in 32 bits, so a whole row is one run
+constexpr Rounding kLeft{int32_t(0x80808080), 127, 0}, kRight{0, 127, 0};
 constexpr int kTileRows = 8;  // a tile's sums take 24 of the 32 registers
 constexpr int64_t kCachedNumbers = 400'000;  // of the left factor, which stays in the second-level cache
 constexpr __mmask16 kAllLanes = 0xffff;  // GCC 12 warns of the intrinsics that take no mask
@@ -29,9 +36,21 @@ inline Words add_products(Words sums, Words left, Words right) {
   return sums;
 }
 
+inline Words negated(Words sums) { return -sums; }
+
+inline Words widened(Words sums) { return sums; }
+
+inline Floats by_half_words(Floats values) { return values; }  // with no 16-bit sums, nothing reads it
+
+inline Floats reflected(Floats values) { return values; }
+
+inline void reflect(Floats (&)[kPerWord]) {}
+
+inline Floats square_roots(Floats values) { return _mm512_maskz_sqrt_ps(kAllLanes, values); }
+
 inline __m512i rounded(Floats values) { return _mm512_maskz_cvtps_epi32(kAllLanes, values); }
 
-// Joins the vectors part(0), part(1)... of 32-bit numbers into one vector of words.
+// Joins the vectors part(0) to part(3) of 32-bit numbers into one vector of words.
 template <class Part>
 inline Words narrowed(Part part) {
   const __m512i bytes =
@@ -43,28 +62,57 @@ inline Words narrowed(Part part) {
 
 #else
 
-// AVX2's product of bytes saturates, so each number takes 16 bits. That is still twice the rate of float32.
-using Number = int16_t;
-constexpr int32_t kShift = 0;
+// AVX2 adds each half of a word into a sum of 16 bits. To widen those at every word would halve the rate, so they
+// last for a run of words, and the rounding rules out an overflow:
+// - Two products saturate above 32767, and 2 x 255 x 64 is less.
+// - A run's sum is a dot product of 24 numbers. Rounding adds at most sqrt(24) / 2 to each side's length, so by
+//   Cauchy-Schwarz it is at most (210 + 2.5) x (150 + 2.5) = 32407. The shift may wrap it around, but cancels.
+constexpr int kRunWords = 12;
+constexpr Rounding kLeft{int32_t(0x80808080), 127, 210}, kRight{0, 64, 150};
 constexpr int kTileRows = 4;  // a tile's sums take 12 of the 16 registers
-constexpr int64_t kCachedNumbers = 100'000;
+constexpr int64_t kCachedNumbers = 200'000;
 
 // In assembly, or the compiler keeps several products at once, and moves the sums out of their registers.
 inline Words add_products(Words sums, Words left, Words right) {
   Words products;
-  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(left), "xm"(right));
+  asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(left), "xm"(right));
   return sums;
 }
+
+inline Words negated(Words sums) { return (Words)(-(Lanes<uint16_t>)sums); }
+
+inline Words widened(Words sums) { return (Words)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)); }
+
+// Gives each lane the sum of the lanes whose numbers go into the same half of a word.
+inline Floats by_half_words(Floats values) {
+  values += _mm256_permute_ps(values, 0b10'11'00'01);
+  return values + _mm256_permute2f128_ps(values, values, 1);
+}
+
+// Takes each number of a word from half of the word's sum. Done to both factors, this reflection keeps their product.
+// It spreads an outlier over four places, which wins back the precision that the narrow limits cost.
+inline Floats reflected(Floats values) {
+  const Floats pairs = values + _mm256_permute_ps(values, 0b10'11'00'01);
+  return 0.5f * (pairs + _mm256_permute_ps(pairs, 0b01'00'11'10)) - values;
+}
+
+// The same, for words whose numbers lie in one lane of four vectors.
+inline void reflect(Floats (&values)[kPerWord]) {
+  const Floats sums = (values[0] + values[1]) + (values[2] + values[3]);
+  for (Floats& value : values) value = 0.5f * sums - value;
+}
+
+inline Floats square_roots(Floats values) { return _mm256_sqrt_ps(values); }
 
 inline __m256i rounded(Floats values) { return _mm256_cvtps_epi32(values); }
 
 template <class Part>
 inline Words narrowed(Part part) {
-  return (Words)_mm256_permute4x64_epi64(_mm256_packs_epi32(part(0), part(1)), 0b11'01'10'00);
+  const __m256i bytes =
+      _mm256_packs_epi16(_mm256_packs_epi32(part(0), part(1)), _mm256_packs_epi32(part(2), part(3)));
+  return (Words)_mm256_permutevar8x32_epi32(bytes, (__m256i)Words{0, 4, 1, 5, 2, 6, 3, 7});
 }
 
 #endif
-
-constexpr int kPerWord = sizeof(int32_t) / sizeof(Number);
 
 }  // namespace pgmwn

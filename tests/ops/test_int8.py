@@ -14,8 +14,12 @@ sizes = st.one_of(st.integers(1, 70), st.integers(1, 700))
 
 
 def factor(rows, depth, dtype=torch.float32, is_transposed=False):
-    """The rows' sizes differ by orders of magnitude, so one scale for all would not do."""
-    matrix = (torch.randn(rows, depth) * torch.logspace(-2, 1, rows)[:, None]).to(dtype)
+    """The rows' sizes differ by orders of magnitude, so one scale for all would not do.
+
+    The numbers have few bits, so that their squares add up to the same in any order.
+    """
+    sizes = 2.0 ** torch.linspace(-14, -4, rows).round()
+    matrix = ((100 * torch.randn(rows, depth)).round() * sizes[:, None]).to(dtype)
     return matrix.T.contiguous().T if is_transposed else matrix
 
 
@@ -48,6 +52,25 @@ def test_it_equals_its_reference(
     expected = int8_reference(left.float(), right, bias)
     torch.testing.assert_close(int8_product(left, right, bias, out), expected, rtol=1e-5, atol=1e-5)
     assert torch.equal(int8_product(left, right, bias), out.to(left_dtype))
+
+
+@settings(max_examples=40)
+@given(st.integers(1, 200), st.tuples(*[st.sampled_from([-1.0, 0.0, 1.0])] * 4), st.booleans(), st.booleans())
+def test_no_sum_overflows_when_the_factors_are_parallel(words, word, is_negated, is_transposed):
+    """Numbers of one size make the largest sums that rounding allows."""
+    rows = torch.tensor(word).repeat(2, words)
+    rows = rows.T.contiguous().T if is_transposed else rows
+    other = -rows if is_negated else rows
+    torch.testing.assert_close(int8_product(rows, other), rows @ other.T, rtol=0.04, atol=0)
+
+
+def test_an_outlier_costs_the_other_numbers_little():
+    torch.manual_seed(0)
+    left, right = torch.randn(200, 384), torch.randn(100, 384)
+    left[:, 7], right[:, 7] = 40, 0
+    error = (int8_product(left, right) - left @ right.T).norm() / (left @ right.T).norm()
+    step_error = 40 / 127 / 12**0.5
+    assert error < step_error * (0.7 if extension.cpu.__name__.endswith("avx2") else 1.05)
 
 
 def test_a_row_does_not_depend_on_the_others(threads):
