@@ -4,11 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import logit
 
 from pgmwn_fast.methods.categorize import CategorizeJob, Examples
 from pgmwn_fast.methods.history import PastVisits
 from pgmwn_fast.models.saved import TrainedModel
 from pgmwn_fast.ops._weighting.history import label_margins
+
+_NGRAM_FACTOR = 6.0  # on an SVM's score, beside the network's margin in logits
+_SUREST = 1e-12  # of a suspicion, from 0 and from 1
 
 
 class Audit(NamedTuple):
@@ -26,6 +30,14 @@ class Audit(NamedTuple):
         """Lists the rows for which the model prefers another category than their label, most suspect first."""
         rows = np.flatnonzero((self.suspicions > 0.5) & (self.suggestions != labels))
         return rows[np.argsort(-self.suspicions[rows], kind="stable")]
+
+    def with_second_opinion(self, rows: np.ndarray, ngram_scores: np.ndarray) -> "Audit":
+        """Ranks `rows` by the n-gram model's scores for their labels too. The same suspicions are dealt out anew."""
+        is_open = self.suspicions[rows] > 0  # a reviewed row has none
+        rows, suspicions = rows[is_open], self.suspicions.copy()
+        doubts = logit(suspicions[rows].clip(_SUREST, 1 - _SUREST)) - _NGRAM_FACTOR * ngram_scores[is_open]
+        suspicions[rows] = _spread_like(suspicions[rows], doubts)
+        return self._replace(suspicions=suspicions)
 
 
 @torch.no_grad()

@@ -28,16 +28,21 @@ def fit_ngrams(
     rivals: np.ndarray,
     seed: int,
     chains: np.ndarray | None = None,
-) -> NgramModel:
+    labels: np.ndarray | None = None,
+) -> tuple[NgramModel, np.ndarray]:
     """Fits the model. `trust` [n] weights the rows, and `rivals` [n, k] are the categories that each resembles.
 
     A category's SVM sees its own rows, those that have it as a rival, and a sample that stands for the rest.
     `chains` [C, depth] are the categories' parents, as `CategoryTree` gives them.
+
+    Also returns [n]: how the SVM of each row's label would score the row had it not learned from it. `labels` are
+    for that alone, and by default the `targets`.
     """
+    labels = targets if labels is None else labels
     features, sizes = NgramFeatures.of(tokens), np.bincount(targets)
     return_freed_memory()
     matrix, rows, generator = features(tokens), len(targets), np.random.default_rng(seed)
-    near = np.column_stack([targets, rivals])
+    near = np.column_stack([targets, labels, rivals])
     rows_near = sparse.csr_matrix(
         (np.ones(near.size, bool), near.ravel(), np.arange(rows + 1) * near.shape[1])
     ).T.tocsr()
@@ -47,8 +52,8 @@ def fit_ngrams(
     del tokens, near
     return_freed_memory()
 
-    def problems() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yields each column's rows, whether they are its own, and their weights."""
+    def problems() -> Iterator[tuple[np.ndarray, ...]]:
+        """Yields each column's rows, whether they are its own, their weights, and whether they have its label."""
         totals = np.array([sizes[categories].sum() for categories in members])
         for column, categories in enumerate(members):
             hard = np.unique(rows_near[categories].indices)
@@ -60,16 +65,19 @@ def fit_ngrams(
             usual_size = sizes.mean() if column < len(sizes) else totals[len(sizes) :].mean()
             importance = np.where(is_own, usual_size / totals[column], 1.0)
             importance[len(hard) :] = rows / sampled
-            yield chosen, is_own, importance * trust[chosen]
+            yield chosen, is_own, importance * trust[chosen], labels[chosen] == column
 
     # liblinear has one random generator for all threads, so only processes give the same model every time.
     in_parallel = Parallel(_processes(sampled * len(members)))
     fitted = in_parallel(delayed(fit_svm)(matrix, *problem, sampled < rows) for problem in problems())
-    bias = np.array([intercept for _, intercept in fitted], dtype=np.float32)
-    weights = sparse.vstack([row for row, _ in fitted])
+    bias = np.array([svm.bias for svm in fitted], dtype=np.float32)
+    weights, left_out_scores = sparse.vstack([svm.weights for svm in fitted]), np.empty(rows)
+    left_out_scores[np.argsort(labels, kind="stable")] = np.concatenate(
+        [svm.left_out_scores for svm in fitted]
+    )
     matrix = fitted = None  # frees them before the transpose makes another copy
     return_freed_memory()
-    return NgramModel(features, weights.T.tocsr(), bias, columns)
+    return NgramModel(features, weights.T.tocsr(), bias, columns), left_out_scores
 
 
 def _shared_parents(chains: np.ndarray | None, count: int) -> tuple[list[list[int]], np.ndarray | None]:

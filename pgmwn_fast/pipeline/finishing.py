@@ -64,7 +64,7 @@ def finish(trained: Trained) -> TrainResult:
     if change is not None:
         tail = LongTail.of(data, splits.data.targets)
         change.undo(model.classifier)
-    complete(trained, splits.training_rows)
+    audit = complete(trained, splits.training_rows)
     drawn = trained.relabelling.drawn if trained.relabelling else None
     valid, test = true_valid, true_test = score_unseen(predictor, drawn or splits, tail)
     if drawn is not None:  # those were scores against stand-ins for the true labels
@@ -75,7 +75,7 @@ def finish(trained: Trained) -> TrainResult:
     estimated_on = drawn and (true_test or true_valid)
     if change is not None:
         change.apply(model.classifier)
-        complete(trained, splits.learned_rows)
+        audit = complete(trained, splits.learned_rows)
     if splits.test and not splits.test.is_held_out:
         test = true_test = _evaluate(predictor, splits.test, splits.test.tokens, tail)
     if data.unlabelled:
@@ -104,7 +104,7 @@ def finish(trained: Trained) -> TrainResult:
         predictor,
         valid,
         test,
-        trained.audit,
+        audit,
         trained.past.categories,
         trained.relabelling,
         trained.candidates,
@@ -113,22 +113,25 @@ def finish(trained: Trained) -> TrainResult:
     )
 
 
-def complete(trained: Trained, rows: np.ndarray) -> None:
-    """Gives the model an n-gram model of these `rows`, if its recipe has one."""
-    model, recipe = trained.model, trained.config.chosen_recipe
+def complete(trained: Trained, rows: np.ndarray) -> Audit:
+    """Gives the model an n-gram model of these `rows`, if its recipe has one. Returns the audit with its opinion."""
+    model, recipe, audit = trained.model, trained.config.chosen_recipe, trained.audit
     weight = recipe.ngram_weight * (_FACTOR_WITH_DETAILS if model.card.reading.detail_columns else 1)
     model.ngrams = None
     return_freed_memory()
     if weight:
         splits = trained.relabelling.likeliest if trained.relabelling else trained.splits
         examples, past = examples_of(splits.data).select(rows), trained.past.select(rows)
-        weights = trained.weights[rows]
+        weights, labels = trained.weights[rows], examples.targets
         if recipe.soft_labels and not model.card.reading.detail_columns:  # the network has not read those
-            examples, weights = _with_suggestions(examples, weights, trained.audit.suggestions[rows], past)
+            examples, weights = _with_suggestions(examples, weights, audit.suggestions[rows], past)
         tree = CategoryTree(model.card.categories, model.card.reading) if recipe.parents else None
-        add_ngrams(model, examples, splits.names, weights, past, trained.config.seed, tree)
+        scores = add_ngrams(model, examples, splits.names, weights, past, trained.config.seed, tree, labels)
         model.card = replace(model.card, ngram_weight=weight)
+        if not trained.relabelling:  # the label model has weighed the n-grams already
+            audit = audit.with_second_opinion(rows, scores)
     return_freed_memory()
+    return audit
 
 
 def _with_suggestions(
@@ -150,20 +153,26 @@ def add_ngrams(
     past: PastVisits,
     seed: int,
     tree: CategoryTree | None = None,
-) -> None:
-    """Fits the model's n-gram SVM. Rows count by their `weights`, and each category's name is one more row."""
+    labels: np.ndarray | None = None,
+) -> np.ndarray:
+    """Fits the model's n-gram SVM. Rows count by their `weights`, and each category's name is one more row.
+
+    Returns the rows' left-out scores for their `labels`, as `fit_ngrams` does.
+    """
     from pgmwn_fast.methods.ngram_fitting import fit_ngrams  # scikit-learn would delay the first step
 
     rivals, categories = past.likeliest_categories(training.targets), np.arange(len(names))
-    model.ngrams = fit_ngrams(
+    model.ngrams, scores = fit_ngrams(
         training.tokens.followed_by(names),
         np.concatenate([training.targets, categories]),
         np.concatenate([weights, np.ones(len(categories))]),
         np.concatenate([rivals, categories[:, None].repeat(rivals.shape[1], axis=1)]),
         seed,
         tree.chains if tree else None,
+        None if labels is None else np.concatenate([labels, categories]),
     )
     model.classifier.head.shift.zero_()  # the n-gram model's balanced classes favour the tail already
+    return scores[: len(weights)]
 
 
 def score_unseen(

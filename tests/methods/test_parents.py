@@ -15,7 +15,7 @@ TARGETS = np.array([0, 0, 1, 2, 3, 4] * 3 + [0])
 def fitted(categories):
     chains = categories and CategoryTree(categories, Reading()).chains
     tokens = tokenize(TOKENIZER, TITLES, 8)
-    return fit_ngrams(tokens, TARGETS, np.ones(len(TITLES)), TARGETS[:, None], 0, chains)
+    return fit_ngrams(tokens, TARGETS, np.ones(len(TITLES)), TARGETS[:, None], 0, chains)[0]
 
 
 def test_a_category_gains_on_strangers_from_its_siblings_titles():

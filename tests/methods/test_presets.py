@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import optimize
 from sklearn.metrics import roc_auc_score
 
@@ -15,7 +17,7 @@ from pgmwn_fast.errors import UserError
 from pgmwn_fast.meta import ItemFeatures
 from pgmwn_fast.meta.fixed_weights import SuperLossWeights
 from pgmwn_fast.methods import ngram_fitting
-from pgmwn_fast.methods.audit import audit_labels
+from pgmwn_fast.methods.audit import Audit, audit_labels
 from pgmwn_fast.methods.categorize import RetrainJob
 from pgmwn_fast.methods.recipes import METHODS, choose_recipe
 from pgmwn_fast.models.saved import TrainedModel
@@ -144,7 +146,7 @@ def test_ngram_model_learns_the_catalogue(is_sampled, monkeypatch):
         monkeypatch.setattr(ngram_fitting, "_FEWEST_SAMPLED", 200)
     examples, _ = demo_examples(1200)
     training, held_out = examples.select(np.arange(1000)), examples.select(np.arange(1000, 1200))
-    model = ngram_fitting.fit_ngrams(
+    model, _ = ngram_fitting.fit_ngrams(
         training.tokens, training.targets, np.ones(1000), training.targets[:, None], seed=0
     )
     assert np.mean(model.scores(held_out.tokens).argmax(1) == held_out.targets) > 0.7
@@ -157,5 +159,35 @@ def test_several_processes_fit_the_same_ngram_model_as_one(monkeypatch):
     for processes in (1, 2):
         monkeypatch.setattr(ngram_fitting, "_processes", lambda pairs, processes=processes: processes)
         problem = examples.tokens, examples.targets, np.linspace(0.5, 1, 300), examples.targets[:, None]
-        models.append(ngram_fitting.fit_ngrams(*problem, seed=0).to_arrays())
+        models.append(ngram_fitting.fit_ngrams(*problem, seed=0)[0].to_arrays())
     np.testing.assert_equal(*models)
+
+
+@pytest.mark.parametrize("is_sampled", [False, True])
+def test_a_left_out_score_does_not_vouch_for_a_label_that_the_svm_has_memorised(is_sampled, monkeypatch):
+    if is_sampled:
+        monkeypatch.setattr(ngram_fitting, "_ALL_PAIRS", 0)
+        monkeypatch.setattr(ngram_fitting, "_FEWEST_SAMPLED", 200)
+    examples, names = demo_examples(1000)
+    is_flipped = np.arange(1000) % 10 == 0
+    labels = (examples.targets + is_flipped) % len(names)
+    model, left_out = ngram_fitting.fit_ngrams(
+        examples.tokens, labels, np.ones(1000), labels[:, None], seed=0
+    )
+    learned = model.scores(examples.tokens)[np.arange(1000), labels]
+    assert roc_auc_score(is_flipped, -left_out) > max(roc_auc_score(is_flipped, -learned) + 0.03, 0.8)
+
+
+@given(st.lists(st.tuples(st.sampled_from([0, 0.2, 0.7, 1]), st.floats(-2, 2)), min_size=1, max_size=30))
+def test_a_second_opinion_ranks_equal_suspects_and_leaves_reviewed_rows_alone(rows):
+    suspicions, scores = np.array(rows, dtype=float).T
+    audit = Audit(np.ones(len(rows)), suspicions, np.zeros(len(rows)))
+    found = audit.with_second_opinion(np.arange(len(rows)), scores).suspicions
+    assert np.array_equal(found == 0, suspicions == 0) and set(found) <= set(suspicions)
+    is_worse = (suspicions[:, None] >= suspicions) & (scores[:, None] <= scores)
+    assert (found[:, None] >= found)[is_worse].all()
+
+
+def test_a_second_opinion_can_overturn_the_first():
+    audit = Audit(np.ones(3), np.array([0.4, 0.6, 0.9]), np.zeros(3))
+    assert audit.with_second_opinion(np.arange(2), np.array([-1, 1])).suspicions.tolist() == [0.6, 0.4, 0.9]
