@@ -64,7 +64,11 @@ def openvino_peers(monkeypatch):
         tokenizer.enable_truncation(model.card.max_tokens)
         examples = [batch for _, batch in sorted_batches(tokenizer, calibration_titles, 8)]
         stock = PooledClassifier(model.classifier.head).eval()
-        converted = openvino.convert_model(stock, example_input=tuple(map(torch.from_numpy, examples[-1])))
+        shape = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
+        example = tuple(
+            map(torch.from_numpy, examples[-2])
+        )  # the last may have one row, which would fix that axis
+        converted = openvino.convert_model(torch.export.export(stock, example, dynamic_shapes=(shape, shape)))
         options = {"model_type": nncf.ModelType.TRANSFORMER, "subset_size": len(examples)}
         quantized = nncf.quantize(converted, nncf.Dataset(examples), **options)
 
@@ -79,10 +83,16 @@ def openvino_peers(monkeypatch):
             return chosen
 
         peers = {}
-        for hint, size in (("LATENCY", 32), ("THROUGHPUT", 8), ("THROUGHPUT", 32)):
+        # With AVX2 alone, its floating point can be faster than its int8.
+        for kind, graph, hint, size in (
+            ("int8", quantized, "LATENCY", 32),
+            ("int8", quantized, "THROUGHPUT", 8),
+            ("int8", quantized, "THROUGHPUT", 32),
+            ("not quantized", converted, "THROUGHPUT", 32),
+        ):
             settings = {"PERFORMANCE_HINT": hint, "INFERENCE_NUM_THREADS": torch.get_num_threads()}
-            queue = openvino.AsyncInferQueue(openvino.Core().compile_model(quantized, "CPU", settings))
-            peers[f"OpenVINO, {hint.lower()}, {size}"] = partial(predict, queue, size)
+            queue = openvino.AsyncInferQueue(openvino.Core().compile_model(graph, "CPU", settings))
+            peers[f"OpenVINO, {kind}, {hint.lower()}, {size}"] = partial(predict, queue, size)
         return peers
 
     return make
@@ -104,4 +114,4 @@ def test_fast_predict(compare, openvino_peers):
     others["ours without the shortcut"] = partial(Predictor(model).answers, Texts(titles))
     others["ours without --fast"] = partial(usual.predict, titles)
     case = f"{len(titles):,} titles, accuracy {accuracy:.4f}, with --fast {fast_accuracy:.4f}"
-    compare(case, partial(fast.predict, titles), others, group="predict --fast", rounds=5, warmup=0)
+    compare(case, partial(fast.predict, titles), others, group="predict --fast", rounds=3, warmup=0)
