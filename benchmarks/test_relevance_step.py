@@ -5,17 +5,18 @@ from functools import partial
 
 import pytest
 
+from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.methods.recipes import choose_recipe
 
 from .peers import awp_step
 from .step_contest import BANDS, Contest
-from .workloads import pairs
+from .workloads import multilingual
 
 pytestmark = pytest.mark.full
 
 
 def contest_of(device, method):
-    workload, vocabulary = pairs()
+    workload, vocabulary = multilingual("esci/train.csv", Reading(has_queries=True), 128)
     recipe = replace(choose_recipe(method=method, task="relevance"), dropout=0.1)
     contest = Contest("MiniLM-L12", device, recipe, BANDS, workload=workload, vocab_size=vocabulary)
     contest.job.state.step += contest.loop.steps // 2  # past AWP's warm-up

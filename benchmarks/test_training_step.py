@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.methods.categorize import Examples
 from pgmwn_fast.methods.recipes import RECIPES, Recipe
 from pgmwn_fast.methods.simcse import SimCSEJob, simcse_loss
@@ -11,7 +12,7 @@ from pgmwn_fast.methods.simcse import SimCSEJob, simcse_loss
 from .figures import FLOOR
 from .peers import LiveCategories, finite_difference_step, higher_step, plain_step, second_order_step
 from .step_contest import BANDS, SHAPES, Contest
-from .workloads import generated_titles, padded_batch
+from .workloads import generated_titles, multilingual, padded_batch
 
 CYCLE = Recipe().meta_every
 full = pytest.mark.full
@@ -64,6 +65,13 @@ def test_against_compiled_training(compare, device, shape):
 def test_other_encoders(compare, device, shape):
     contest = Contest(shape, device, Recipe(), CYCLE)
     compare_default_training(compare, contest, contest.case, rounds=1)
+
+
+@full
+def test_multilingual_encoder(compare, device):
+    workload, vocabulary = multilingual("uhtt_appliances/all.csv.gz", Reading(), 64)
+    contest = Contest("MiniLM-L12", device, Recipe(), CYCLE, workload=workload, vocab_size=vocabulary)
+    compare_default_training(compare, contest, f"{contest.case}, multilingual", rounds=2)
 
 
 @full

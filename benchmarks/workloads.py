@@ -10,7 +10,6 @@ import transformers
 
 from pgmwn_fast.data.catalogue import category_indices, category_names, read_catalogue
 from pgmwn_fast.data.demo import demo_catalogue
-from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.data.tokens import ID_MASK, Tokens, distinct_ids, tokenize
 from pgmwn_fast.methods.categorize import CategorizeJob, Examples
 from pgmwn_fast.models.classifier import Classifier
@@ -77,18 +76,17 @@ def titles():
     return source, examples, tokenize(tokenizer, names, 64)
 
 
-def pairs():
-    """As `titles`, for query-product pairs under the multilingual tokenizer, and the size of its vocabulary."""
-    if not (path := DATA.parent.parent / "esci/train.csv").exists():
-        return generated_titles(categories=4), 250_002
-    catalogue, tokenizer = (
-        read_catalogue(path, Reading(has_queries=True)),
-        transformers.AutoTokenizer.from_pretrained(MULTILINGUAL_ENCODER),
-    )
+def multilingual(path, reading, max_tokens):
+    """As `titles`, for a file under the multilingual tokenizer, and the size of its vocabulary."""
+    if not (path := DATA.parent.parent / path).exists():
+        return generated_titles(categories=4 if reading.has_queries else 388), 250_002
+    catalogue = read_catalogue(path, reading)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MULTILINGUAL_ENCODER)
     names = category_names(catalogue.labels)
-    tokens = tokenize(tokenizer, catalogue.titles, 128, catalogue.queries)
+    tokens = tokenize(tokenizer, catalogue.titles, max_tokens, catalogue.queries)
     examples = Examples(tokens, category_indices(catalogue.labels, names))
-    return ("real pairs", examples, tokenize(tokenizer, names, 128)), len(tokenizer)
+    source = "real pairs" if reading.has_queries else "real titles"
+    return (source, examples, tokenize(tokenizer, names, max_tokens)), len(tokenizer)
 
 
 def generated_titles(categories=228, tokens=None, rows=13_000):

@@ -128,7 +128,8 @@ def complete(trained: Trained, rows: np.ndarray) -> Audit:
         tree = CategoryTree(model.card.categories, model.card.reading) if recipe.parents else None
         scores = add_ngrams(model, examples, splits.names, weights, past, trained.config.seed, tree, labels)
         model.card = replace(model.card, ngram_weight=weight)
-        if not trained.relabelling:  # the label model has weighed the n-grams already
+        # Its opinion helps where many labels are scattered. Those that are wrong in groups it would vouch for.
+        if (examples.targets != labels).any() and not trained.relabelling:
             audit = audit.with_second_opinion(rows, scores)
     return_freed_memory()
     return audit

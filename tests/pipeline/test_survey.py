@@ -45,11 +45,12 @@ def test_the_ngram_model_learns_the_suggestion_for_a_label_that_has_no_weight(en
     audit = trained.audit._replace(suggestions=np.where(is_commonest, 1, data.targets))
     for weight, visits, expected in ((0.05, 3, True), (0.9, 3, False), (0.09, 1, False)):
         trained.past.visits[:] = visits
-        finishing.complete(
+        judged = finishing.complete(
             replace(trained, audit=audit, weights=np.where(is_commonest, weight, 1)), np.arange(300)
         )
         chosen = trained.model.ngrams.scores(data.tokens.select(is_commonest)).argmax(1)
         assert (np.median(chosen) == 1) == expected
+        assert (judged.suspicions != audit.suspicions).any() == expected
 
 
 def test_a_few_rows_with_no_weight_keep_their_labels(encoder):
