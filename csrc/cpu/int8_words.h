@@ -15,7 +15,7 @@ constexpr int kVector = kLanes<float>;
 constexpr int kPerWord = 4;
 constexpr int kTileVectors = 3;
 
-// How one factor's rows are rounded. `_Rounding` in ops/_encoder/int8.py has the same numbers.
+// How one factor's rows are rounded. `int8_reference` in ops/_encoder/int8.py has the same numbers.
 struct Rounding {
   int32_t shift;  // the instructions take unsigned bytes on the left, so those are shifted up by 128
   float largest;  // of the whole numbers
