@@ -85,6 +85,15 @@ def test_good_names_overrule_labels_and_codes_do_not():
     assert wrong_share(named) > 0.3 and named.accuracy(named.queue(0)) > 0.9
 
 
+def test_a_few_reviews_do_not_tilt_what_the_names_have_sorted():
+    shop = Shop(has_names=True)
+    shop.given = shop.given.where(torch.rand(ROWS) < 0.5, torch.randint(4, (ROWS,)))
+    reviewed = ((shop.truth == 5) & (shop.given == 0)).nonzero()[:5, 0]
+    others = (shop.truth != 5) & (shop.given == 0)
+    before, after = (shop.probabilities(rows)[others, 5].mean() for rows in (reviewed[:0], reviewed))
+    assert after < 1.5 * before
+
+
 def test_middling_names_have_no_say(monkeypatch):
     monkeypatch.setattr("pgmwn_fast.methods.labels.names._quality", lambda *_, **__: 0.59)
     shop = Shop(has_names=True)

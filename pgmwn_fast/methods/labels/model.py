@@ -16,6 +16,7 @@ from pgmwn_fast.methods.labels.evidence import COSINE_SCALE, PRIOR_WEIGHTS, Evid
 from pgmwn_fast.methods.labels.names import NameEvidence
 
 _GIVEN, _NAME = (list(PRIOR_WEIGHTS).index(kind) for kind in ("given label", "name"))
+_REVIEW_VOTES = [place for place, kind in enumerate(PRIOR_WEIGHTS) if "reviews" in kind]
 _PULL, _PULL_ON_GIVEN = 1.0, 0.1  # towards the prior, per squared unit of weight
 _MOST_SLIPS, _USUAL_SLIP_LOGIT = 0.2, -1.7  # of the reviews: usually 3%
 _MOST_ROUNDS = 4
@@ -24,6 +25,7 @@ _FOLDS = 3
 _LEAST_DOUBTED_SHARE = 0.005
 _FEWEST_CONFIRMED = 0.03  # of the reviews
 _FEWEST_TO_CALIBRATE = 100
+_FEWEST_TO_OUTVOTE_NAMES = 60
 _FITTED_ELEMENTS = 2**21  # reviews x categories
 _FEWEST_FITTED = 400
 
@@ -84,6 +86,10 @@ class LabelModel:
         anchors = self._evidence.anchors
         self._weights = torch.tensor(list(PRIOR_WEIGHTS.values()))
         self._weights[_NAME] += wrong_share
+        if (
+            wrong_share
+        ):  # the names have sorted the rows, and a few reviews would tilt them to a few categories
+            self._weights[_REVIEW_VOTES] *= min(len(self._reviews.places) / _FEWEST_TO_OUTVOTE_NAMES, 1) ** 2
         deficits = torch.cat(
             [
                 logits.amax(1) - logits.gather(1, anchors.given[part, None].clamp_min(0))[:, 0]
