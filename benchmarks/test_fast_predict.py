@@ -65,9 +65,8 @@ def openvino_peers(monkeypatch):
         examples = [batch for _, batch in sorted_batches(tokenizer, calibration_titles, 8)]
         stock = PooledClassifier(model.classifier.head).eval()
         shape = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
-        example = tuple(
-            map(torch.from_numpy, examples[-2])
-        )  # the last may have one row, which would fix that axis
+        # The last batch may have one row, which would fix that axis.
+        example = tuple(map(torch.from_numpy, examples[-2]))
         converted = openvino.convert_model(torch.export.export(stock, example, dynamic_shapes=(shape, shape)))
         options = {"model_type": nncf.ModelType.TRANSFORMER, "subset_size": len(examples)}
         quantized = nncf.quantize(converted, nncf.Dataset(examples), **options)

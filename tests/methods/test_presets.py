@@ -139,11 +139,15 @@ def test_learned_weights_fall_with_distance_and_frequency_and_do_not_collapse():
     assert roc_auc_score([demo.labels[row] == "T-Shirts" for row in shirts], weights[shirts]) > 0.95
 
 
-@pytest.mark.parametrize("is_sampled", [False, True])
-def test_ngram_model_learns_the_catalogue(is_sampled, monkeypatch):
-    if is_sampled:
+@pytest.fixture(params=["all rows", "a sample"])
+def all_rows_or_a_sample(request, monkeypatch):
+    if request.param == "a sample":
         monkeypatch.setattr(ngram_fitting, "_ALL_PAIRS", 0)
         monkeypatch.setattr(ngram_fitting, "_FEWEST_SAMPLED", 200)
+
+
+@pytest.mark.usefixtures("all_rows_or_a_sample")
+def test_ngram_model_learns_the_catalogue():
     examples, _ = demo_examples(1200)
     training, held_out = examples.select(np.arange(1000)), examples.select(np.arange(1000, 1200))
     model, _ = ngram_fitting.fit_ngrams(
@@ -163,11 +167,8 @@ def test_several_processes_fit_the_same_ngram_model_as_one(monkeypatch):
     np.testing.assert_equal(*models)
 
 
-@pytest.mark.parametrize("is_sampled", [False, True])
-def test_a_left_out_score_does_not_vouch_for_a_label_that_the_svm_has_memorised(is_sampled, monkeypatch):
-    if is_sampled:
-        monkeypatch.setattr(ngram_fitting, "_ALL_PAIRS", 0)
-        monkeypatch.setattr(ngram_fitting, "_FEWEST_SAMPLED", 200)
+@pytest.mark.usefixtures("all_rows_or_a_sample")
+def test_a_left_out_score_does_not_vouch_for_a_label_that_the_svm_has_memorised():
     examples, names = demo_examples(1000)
     is_flipped = np.arange(1000) % 10 == 0
     labels = (examples.targets + is_flipped) % len(names)

@@ -86,9 +86,8 @@ class LabelModel:
         anchors = self._evidence.anchors
         self._weights = torch.tensor(list(PRIOR_WEIGHTS.values()))
         self._weights[_NAME] += wrong_share
-        if (
-            wrong_share
-        ):  # the names have sorted the rows, and a few reviews would tilt them to a few categories
+        # Where the names have sorted the rows, a few reviews would tilt them to a few categories.
+        if wrong_share:
             self._weights[_REVIEW_VOTES] *= min(len(self._reviews.places) / _FEWEST_TO_OUTVOTE_NAMES, 1) ** 2
         deficits = torch.cat(
             [
