@@ -70,7 +70,7 @@ class Contest:
 
     def our_variants(self):
         """Returns our own steps without int8. On a GPU: without graphs, and the host's preparation alone."""
-        if self.model.encoder.runs_in_int8():
+        if self.model.encoder.has_int8_gradients():
             job = self._new_job(self.options)
             job.reweighter.model.encoder.int8 = False
             return {"ours without int8": partial(Loop(job, _ENDLESS, show_progress=False).run, self.steps)}

@@ -51,12 +51,15 @@ def add_model_flags(parser: Parser) -> None:
 
 def open_predictor(arguments: argparse.Namespace) -> tuple["Predictor", list[float] | None]:
     """Opens the models as one predictor. Returns it with each label's gain, if it ranks pairs."""
-    with lasting_objects():  # transformers imports most of itself only when a model is opened
+    with lasting_objects():
         from pgmwn_fast.data.relevance import label_gains
         from pgmwn_fast.inference.ensemble import Ensemble
         from pgmwn_fast.inference.predictor import Predictor
+        from pgmwn_fast.training.hardware import keep_freed_memory
 
-        options = arguments.device, arguments.amp, arguments.fast
+    keep_freed_memory()
+    options = arguments.device, arguments.amp, arguments.fast
+    with lasting_objects():  # transformers imports the rest of itself, and Triton, when a model is opened
         members = [Predictor.load(folder, *options) for folder in arguments.model]
     predictor = Ensemble(members, arguments.weights, arguments.locales)
     if not predictor.card.reading.has_queries:

@@ -247,7 +247,10 @@ class Reweighter:
         Eq. 20: dL_meta/dc[i, k] = -(rate / N) * <g_meta(virtual weights), g[i, k]>.
         """
         parameters, scale = [parameter for group, _ in groups for parameter in group], self._loss_scale()
-        with _replaced(virtual, list(self.model.buffers())):
+        with (
+            _replaced(virtual, list(self.model.buffers())),
+            _frozen({*self._link.parameters} - {*parameters}),
+        ):
             meta_loss, direction = self._direction(
                 SplitBatch.of(meta_batch), gradients, parameters, self._one * scale
             )
@@ -349,6 +352,19 @@ def _fold_rates(direction: Direction, groups: Sequence[tuple[list[Tensor], Any]]
             ):
                 direction[parameter] = move._replace(gradients=part) if isinstance(move, Factored) else part
     return total
+
+
+@contextmanager
+def _frozen(parameters: Iterable[Tensor]) -> Iterator[None]:
+    """Keeps a forward pass from saving activations for gradients that nobody will ask for."""
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    try:
+        for parameter in trained:
+            parameter.requires_grad_(False)
+        yield
+    finally:
+        for parameter in trained:
+            parameter.requires_grad_(True)
 
 
 @contextmanager

@@ -57,8 +57,13 @@ class Encoder(nn.Module, ABC):
         """Returns the layout that it runs fastest on."""
         return "padded"
 
-    def runs_in_int8(self) -> bool:
+    def has_int8_gradients(self) -> bool:
+        """Tells whether the products that make the weights' gradients are in int8."""
         return False
+
+    def runs_in_int8(self) -> bool:
+        """Tells whether those of the forward and backward passes are too."""
+        return self.has_int8_gradients()
 
     def last_layer_parameters(self) -> list[Tensor]:
         """Returns none if the encoder's layers are not known."""

@@ -64,7 +64,7 @@ class ModernBertEncoder(PackedEncoder):
         self.distance_bias = self.words.new_zeros(heads, len(is_far)).masked_fill_(is_far, -torch.inf)
 
     def runs_in_int8(self) -> bool:
-        """Never: int8 leaves ModernBERT-base's gradient with a cosine of only 0.58 to that in float32."""
+        """Never: its huge activations magnify the errors that one layer hands to the next, in either pass."""
         return False
 
     def run_layers(

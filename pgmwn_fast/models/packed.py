@@ -12,7 +12,7 @@ from pgmwn_fast.meta.tape.rows import PackedRows
 from pgmwn_fast.models.encoder import Encoder, Pooling
 from pgmwn_fast.models.packed_pass import PackedPass, forget_prepared
 from pgmwn_fast.ops._encoder.attention import has_attention_kernel
-from pgmwn_fast.ops._encoder.int8 import has_int8
+from pgmwn_fast.ops._encoder.int8 import Int8Products, has_int8
 from pgmwn_fast.ops.dispatch import LAYERS, has_triton
 from pgmwn_fast.ops.verify import verify_layers_once
 
@@ -43,7 +43,7 @@ class PackedEncoder(Encoder):
             verify_layers_once(like_states.device, like_states.dtype)
         return "varlen" if has_attention_kernel(like_states, self.distance_bias) else "binned"
 
-    def runs_in_int8(self) -> bool:
+    def has_int8_gradients(self) -> bool:
         return self.int8 and has_int8(self.words)
 
     def last_layer_parameters(self) -> list[Tensor]:
@@ -72,7 +72,8 @@ class PackedEncoder(Encoder):
             dtype = torch.get_autocast_dtype(device_type)
         with torch.autocast(device_type, enabled=False):
             dropout = self.dropout if self.training else 0.0
-            run = PackedPass(batch, rows, dtype, dropout, self.training, self.runs_in_int8())
+            int8 = Int8Products(self.runs_in_int8(), self.has_int8_gradients())
+            run = PackedPass(batch, rows, dtype, dropout, self.training, int8)
             return self.run_layers(run, lookups, positions, marks)
 
     def train(self, mode: bool = True) -> Self:

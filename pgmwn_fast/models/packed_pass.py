@@ -16,7 +16,7 @@ from pgmwn_fast.ops._encoder import layers
 from pgmwn_fast.ops._encoder.attention import PackedAttention
 from pgmwn_fast.ops._encoder.dropout import draw_noise, dropped
 from pgmwn_fast.ops._encoder.embeddings import embedding_sum
-from pgmwn_fast.ops._encoder.int8 import int8_factor, int8_product
+from pgmwn_fast.ops._encoder.int8 import Int8Products, int8_factor, int8_product
 from pgmwn_fast.ops._encoder.low_precision import low_precision
 from pgmwn_fast.ops._encoder.products import few_rows_product, has_few_rows, in_panels, prepared, product
 from pgmwn_fast.ops.dispatch import LAYERS, has_layer_kernels, has_triton
@@ -50,15 +50,15 @@ class PackedPass:
         dtype: torch.dtype,
         dropout: float,
         training: bool,
-        int8: bool,
+        int8: Int8Products,
     ) -> None:
-        """`dtype` is that of the activations. With `int8`, the linear layers multiply in 8 bits."""
+        """`dtype` is that of the activations."""
         self._rows, self.dtype, self._dropout = rows, dtype, dropout
         like_states = batch.grid.new_empty(len(rows.owner), 0, dtype=dtype)
         # sdpa_kernel(MATH), torch's way to ask for a pass with a second derivative, switches our kernels off too.
         self.fused = has_layer_kernels(like_states) and torch.backends.cuda.flash_sdp_enabled()
         self._has_triton = self.fused and has_triton(LAYERS, like_states)
-        self._is_int8 = int8 and self.fused
+        self._int8 = int8 if self.fused else Int8Products()
         self._is_inference = not training and not torch.is_grad_enabled()
         self._has_few_rows = self._is_inference and self.fused and has_few_rows(like_states)
         self._copies: dict[Tensor, Tensor] = {}
@@ -98,12 +98,12 @@ class PackedPass:
         if self._is_inference:
             return self._inference_product(inputs, weight, bias), inputs
         copies = (self._copies[weight], self._copies[bias]) if self._copies else None
-        outputs, residual = layers.linear(inputs, weight, bias, self.fused, copies, self._is_int8)
-        rules = tape.linear_rules(inputs, weight, bias, self._is_int8)
+        outputs, residual = layers.linear(inputs, weight, bias, self.fused, copies, self._int8)
+        rules = tape.linear_rules(inputs, weight, bias, self._int8.weight_gradients)
         return tape.record(outputs, tape.nodes_of(inputs), rules, self._rows), residual
 
     def _inference_product(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        if self._is_int8:
+        if self._int8.passes:
             return int8_product(inputs, _prepared_once(weight, int8_factor), bias)
         if self._has_few_rows:
             return few_rows_product(inputs, _prepared_once(weight, in_panels), bias)

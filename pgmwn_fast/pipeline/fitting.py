@@ -157,7 +157,7 @@ def _run_stages(
         steps = stages.learn_held_out(is_new, weight_net, past, main_epochs)
         classifier.encoder.accept_all_tokens()
         change = WeightChange.since(before, classifier, changed_ids)
-    progress = progress | {"held_out_steps": steps, "int8": classifier.encoder.runs_in_int8()}
+    progress = progress | {"held_out_steps": steps, "int8": classifier.encoder.has_int8_gradients()}
     classifier.encoder.int8 = False  # the model is scored as it will be used
     weights = audit.weights
     if relabelling is not None:

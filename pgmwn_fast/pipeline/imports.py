@@ -1,6 +1,7 @@
 """Makes a command's slow imports quicker."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,5 +13,6 @@ def lasting_objects() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.freeze()
+        if "triton" not in sys.modules:  # its bindings would list each frozen object as a leak, at exit
+            gc.freeze()
         gc.enable()

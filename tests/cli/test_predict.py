@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -128,3 +130,10 @@ def test_a_damaged_or_newer_model_is_named(name, content, message, trained, data
     (model / name).unlink() if content is None else (model / name).write_text(content)
     assert run(evaluate, "--model", model, "--data", data) == 1
     assert message in capsys.readouterr().err
+
+
+def test_the_process_prints_nothing_after_its_own_messages(trained, data, tmp_path):
+    options = ["--model", trained, "--data", data, "--out", tmp_path / "out.csv"]
+    command = [sys.executable, "-m", "pgmwn_fast.predict", *options]
+    printed = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    assert printed.splitlines()[-1].endswith("out.csv") and "leaked" not in printed

@@ -1,6 +1,7 @@
 """The step under `meta_parameters`, against the same step written out with autograd."""
 
 import copy
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -43,6 +44,20 @@ def test_the_weights_learn_from_the_chosen_parameters_and_the_update_reaches_all
     written_out(*twins, *batches)
     for before, *both in zip(modules, (model, net), twins, strict=True):
         assert relative_error(*(flat(part.parameters()) - flat(before.parameters()) for part in both)) < 1e-9
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_meta_batch_keeps_no_graph_below_the_chosen_parameters(fails):
+    model, has_graph = nn.Sequential(nn.Linear(5, 7), nn.Linear(7, 3)), []
+    model[0].bias.requires_grad_(False)
+    model[0].register_forward_hook(lambda layer, inputs, output: has_graph.append(output.requires_grad))
+    optimizer = torch.optim.SGD(model.parameters(), lr=RATE)
+    reweighter = Reweighter(model, optimizer, loss_fn, meta_parameters=model[1].parameters())
+    inputs, targets = torch.randn(SAMPLES, 5), torch.randint(3, (SAMPLES,))
+    with pytest.raises(IndexError) if fails else nullcontext():
+        reweighter.step((inputs, targets), (inputs, targets + 3 * fails))
+    assert has_graph == [True, False]
+    assert [parameter.requires_grad for parameter in model.parameters()] == [True, False, True, True]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from pgmwn_fast.errors import UserError
 from pgmwn_fast.models.languages import DEFAULT_ENCODER
 from pgmwn_fast.models.loading import load_encoder, wrap_encoder
 from pgmwn_fast.models.packed import PackedEncoder
+from pgmwn_fast.ops._encoder.int8 import has_int8
 from pgmwn_fast.training.optimizers import flatten
 from tests.tiny import GENERAL_FAMILIES, PACKED_FAMILIES, TOKENIZER, save_tiny_encoder, tiny_model
 
@@ -115,7 +116,13 @@ def test_folder_without_tokenizer_or_weights_is_refused(tmp_path):
         load_encoder(str(tmp_path / "short"), "mean")
 
 
-def test_modernbert_never_multiplies_in_int8():
-    encoder = wrap_encoder(tiny_model("modernbert"), "mean")
-    expected, encoder.int8 = embed(encoder, TOKENIZER), True
-    assert torch.equal(embed(encoder, TOKENIZER), expected)
+@pytest.mark.skipif(not has_int8(torch.ones(1)), reason="needs the int8 kernel")
+def test_modernbert_takes_int8_only_for_its_weights_gradients():
+    encoder, results = wrap_encoder(tiny_model("modernbert"), "mean"), []
+    for encoder.int8 in (False, True):
+        embeddings = embed(encoder, TOKENIZER)
+        gradients = torch.autograd.grad(embeddings[:, 0].sum(), [encoder.words, encoder.layers[0].qkv.weight])
+        results.append((embeddings, *gradients))
+    (*exact, of_weight), (*found, rounded) = results
+    assert all(map(torch.equal, exact, found))
+    assert 1e-4 < (rounded - of_weight).norm() / of_weight.norm() < 0.05

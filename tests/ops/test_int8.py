@@ -5,9 +5,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pgmwn_fast.meta.tape.rules import LinearRule
 from pgmwn_fast.ops import extension
 from pgmwn_fast.ops._encoder import layers, products
-from pgmwn_fast.ops._encoder.int8 import has_int8, int8_product, int8_reference
+from pgmwn_fast.ops._encoder.int8 import Int8Products, has_int8, int8_product, int8_reference
 
 dtypes = st.sampled_from([torch.float32, torch.bfloat16])
 sizes = st.one_of(st.integers(1, 70), st.integers(1, 700))
@@ -96,7 +97,14 @@ def test_a_linear_layer_and_its_gradients_are_rounded_but_near_float32():
     leaves = [torch.randn(shape, requires_grad=True) for shape in ((90, 70), (50, 70), (50,))]
     results, upstream = [], torch.randn(90, 50)
     for int8 in (True, False):
-        outputs, _ = layers.linear(*leaves, fused=True, int8=int8)
+        outputs, _ = layers.linear(*leaves, fused=True, int8=Int8Products(int8, int8))
         results.append([outputs, *torch.autograd.grad(outputs, leaves[:2], upstream)])
     for found, expected in zip(*results, strict=True):
         assert 1e-3 < (found - expected).norm() / expected.norm() < 0.015
+
+
+@pytest.mark.parametrize(("rows", "when_factored"), [(100, {True, False}), (500, {False}), (700, set())])
+def test_the_meta_gradient_is_left_in_float_factors_only_where_that_beats_int8(rows, when_factored):
+    weight, inputs = torch.empty(1536, 384), torch.empty(rows, 384)
+    savings = {int8: LinearRule(weight, inputs, int8).saving_by_factors() for int8 in (True, False)}
+    assert {int8 for int8, saving in savings.items() if saving > 0} == when_factored

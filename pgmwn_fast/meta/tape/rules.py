@@ -15,6 +15,8 @@ from torch import Tensor
 from pgmwn_fast.meta.tape.rows import Rows
 from pgmwn_fast.ops._encoder.products import product, write_product
 
+_INT8_SPEEDUP = 2
+
 
 class Factored(NamedTuple):
     """The gradient of a linear layer's weight, gradients.T @ inputs, left unmultiplied."""
@@ -113,7 +115,8 @@ class LinearRule(ProductRule):
         """Multiplications saved by `factored_tangent` over forming the direction, for a batch like this one."""
         outputs, inputs = self.operand.shape
         rows = self.inputs.numel() // inputs
-        return rows * (2 * outputs * inputs - rows * (outputs + inputs))
+        relative_cost = _INT8_SPEEDUP if self.int8 else 1  # the factors are multiplied in floating point
+        return rows * (2 * outputs * inputs - relative_cost * rows * (outputs + inputs))
 
 
 @dataclass(eq=False)

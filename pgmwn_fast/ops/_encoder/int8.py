@@ -32,6 +32,14 @@ def has_int8(like: Tensor) -> bool:
     return like.dtype != torch.float64 and has_cpp_layers(like)
 
 
+class Int8Products(NamedTuple):
+    """Which products of a linear layer are in int8."""
+
+    passes: bool = False
+    """Those for its outputs and for its inputs' gradient, whose errors go on through the other layers."""
+    weight_gradients: bool = False
+
+
 class Int8Factor(NamedTuple):
     """A right factor [N, K], rounded and laid out for the kernel."""
 

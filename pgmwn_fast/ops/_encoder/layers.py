@@ -14,8 +14,11 @@ from torch.autograd.function import once_differentiable
 from pgmwn_fast.ops._encoder import launchers
 from pgmwn_fast.ops._encoder.destinations import take_destination
 from pgmwn_fast.ops._encoder.dropout import Noise, dropped, for_kernel
+from pgmwn_fast.ops._encoder.int8 import Int8Products
 from pgmwn_fast.ops._encoder.products import product, write_product
 from pgmwn_fast.ops._encoder.sums import sample_sums, sum_dtype
+
+_NO_INT8 = Int8Products()
 
 
 def linear(
@@ -24,20 +27,20 @@ def linear(
     bias: Tensor,
     fused: bool,
     copies: Sequence[Tensor] | None = None,
-    int8: bool = False,
+    int8: Int8Products = _NO_INT8,
 ) -> tuple[Tensor, Tensor]:
     """Returns the layer's outputs, and the inputs for a residual connection around it to use.
 
     `copies` are the weight and the bias in the dtype of `inputs`. Given them, the backward product also adds itself to
-    the residual's gradient, in place, which saves a launch. `int8` is for the products of both passes.
+    the residual's gradient, in place, which saves a launch.
     """
     if not fused:
         return F.linear(inputs, weight.to(inputs.dtype), bias.to(inputs.dtype)), inputs
-    handle = _WeightGradients.apply(inputs.detach(), weight, bias, int8)
+    handle = _WeightGradients.apply(inputs.detach(), weight, bias, int8.weight_gradients)
     if copies is not None:
-        return _Linear.apply(inputs, handle, *copies, int8)
-    matrix = weight.detach() if int8 else weight.detach().to(inputs.dtype)
-    return _Linear.apply(inputs, handle, matrix, bias.detach(), int8)[0], inputs
+        return _Linear.apply(inputs, handle, *copies, int8.passes)
+    matrix = weight.detach() if int8.passes else weight.detach().to(inputs.dtype)
+    return _Linear.apply(inputs, handle, matrix, bias.detach(), int8.passes)[0], inputs
 
 
 def gelu(inputs: Tensor, fused: bool) -> Tensor:
