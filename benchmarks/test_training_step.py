@@ -1,5 +1,8 @@
 """The trainer's steps against `higher`, finite differences, second-order autograd and plain `transformers`."""
 
+from functools import partial
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +11,7 @@ from pgmwn_fast.data.reading import Reading
 from pgmwn_fast.methods.categorize import Examples
 from pgmwn_fast.methods.recipes import RECIPES, Recipe
 from pgmwn_fast.methods.simcse import SimCSEJob, simcse_loss
+from pgmwn_fast.ops import extension
 
 from .figures import FLOOR
 from .peers import LiveCategories, finite_difference_step, higher_step, plain_step, second_order_step
@@ -58,6 +62,19 @@ def test_against_compiled_training(compare, device, shape):
     contest = Contest(shape, device, Recipe(), CYCLE)
     peers = {"compiled": contest.compiled_peer()}
     contest.time(compare, contest.case, peers, "default training, compiled peer", rounds=3)
+
+
+@full
+@pytest.mark.parametrize("meta_every", [CYCLE, 1])
+def test_kernels_against_plain_torch(compare, device, meta_every):
+    """Both sides are our own steps in float32. ATEN_CPU_CAPABILITY=avx2 holds both to AVX2."""
+    if device.type != "cpu":
+        pytest.skip("test_layers.py times the GPU's kernels")
+    contest_of = partial(Contest, "MiniLM-L6", device, Recipe(meta_every=meta_every), meta_every, amp=False)
+    without_kernels = mock.patch.object(extension, "cpu", None)
+    contest, plain = contest_of(), without_kernels(contest_of)()
+    case = f"{contest.case}, a meta step in {meta_every}"
+    contest.time(compare, case, {"plain torch": without_kernels(plain.ours)}, "our kernels", rounds=3)
 
 
 @full
