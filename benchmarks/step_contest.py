@@ -7,15 +7,17 @@ within the timed call. Token dropout is off, since it would give us shorter titl
 import copy
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers
 
 from pgmwn_fast.data.tokens import MARK_SHIFT
 from pgmwn_fast.meta import LossWeightNet
-from pgmwn_fast.ops._encoder.int8 import int8_factor, int8_product
+from pgmwn_fast.ops._encoder.int8 import int8_factor, int8_product, int8_reference
 from pgmwn_fast.ops._encoder.products import product
 from pgmwn_fast.training.hardware import mixed_precision
 from pgmwn_fast.training.job import StepOptions
@@ -31,6 +33,10 @@ _ENDLESS = 10**6
 # A GPU works through queued steps, so a call must hold many for its last wait not to count.
 _GPU_STEPS = 32
 _CAPTURE_STEPS = 600
+
+
+def _rounded_linear(inputs, weight, bias):
+    return int8_reference(inputs.flatten(0, -2), weight, bias).unflatten(0, inputs.shape[:-1])
 
 
 class Contest:
@@ -91,7 +97,9 @@ class Contest:
         marks = self.examples.tokens.select(np.arange(8)).flatten()[0] >> MARK_SHIFT
         segments[mask == 1] = torch.from_numpy(marks % 2).to(segments)
         for_pairs = {"token_type_ids": segments} if segments.any() else {}
-        states = self.stock.eval().base_model(ids, attention_mask=mask, **for_pairs).last_hidden_state
+        linear = _rounded_linear if self.model.encoder.runs_in_int8() else F.linear
+        with mock.patch.object(F, "linear", linear):
+            states = self.stock.eval().base_model(ids, attention_mask=mask, **for_pairs).last_hidden_state
         pooled = (mask * (1 - segments))[..., None]
         is_first = self.model.encoder.pooling == "first"
         expected = states[:, 0] if is_first else (states * pooled).sum(1) / pooled.sum(1)
