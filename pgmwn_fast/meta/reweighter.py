@@ -247,10 +247,8 @@ class Reweighter:
         Eq. 20: dL_meta/dc[i, k] = -(rate / N) * <g_meta(virtual weights), g[i, k]>.
         """
         parameters, scale = [parameter for group, _ in groups for parameter in group], self._loss_scale()
-        with (
-            _replaced(virtual, list(self.model.buffers())),
-            _frozen({*self._link.parameters} - {*parameters}),
-        ):
+        unused = set() if self._meta_parameters is None else set(self._link.parameters) - set(parameters)
+        with _replaced(virtual, list(self.model.buffers())), _frozen(unused):
             meta_loss, direction = self._direction(
                 SplitBatch.of(meta_batch), gradients, parameters, self._one * scale
             )

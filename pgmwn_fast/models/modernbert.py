@@ -64,7 +64,7 @@ class ModernBertEncoder(PackedEncoder):
         self.distance_bias = self.words.new_zeros(heads, len(is_far)).masked_fill_(is_far, -torch.inf)
 
     def runs_in_int8(self) -> bool:
-        """Never: its huge activations magnify the errors that one layer hands to the next, in either pass."""
+        """Never: this model magnifies the errors that one layer hands to the next, in either pass."""
         return False
 
     def run_layers(
