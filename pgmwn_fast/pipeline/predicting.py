@@ -63,7 +63,9 @@ class AnswerColumns:
         confidences, indices = (part.numpy() for part in probabilities.topk(self._top_k))
         columns = []
         for rank in range(self._top_k):
-            columns += [labels[indices[:, rank]], confidences[:, rank]]
+            categories = indices[:, rank]
+            columns.append(labels[categories])
+            columns.append(confidences[:, rank])
         if self._is_pair:
             columns += list(probabilities.numpy().T)
         if self._gains:

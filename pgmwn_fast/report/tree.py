@@ -37,13 +37,15 @@ def category_tree(
     top: list[Branch] = []
     branches: dict[int, Branch] = {}
     for level in range(levels.depth):
-        totals = np.bincount(own[:, level], sizes, count).astype(int)
+        nodes = own[:, level]
+        totals = np.bincount(nodes, sizes, count).astype(int)
         true = levels.nodes[targets, level]
         scored, f1 = (
             np.bincount(true, minlength=count),
             category_f1(true, levels.nodes[predicted, level], count),
         )
-        for chain in own[np.argsort(-totals[own[:, level]], kind="stable")].tolist():
+        largest_first = np.argsort(-totals[nodes], kind="stable")
+        for chain in own[largest_first].tolist():
             node = chain[level]
             if node not in branches:
                 name = label_paths.levels(levels.paths[node])[-1]

@@ -40,7 +40,8 @@ def review_order(
             heapq.heappush(waiting, entry)
         else:
             order.append(row)
-            met[served[row]] = np.maximum(met[served[row]], closeness[row])
+            neighbours = served[row]
+            met[neighbours] = np.maximum(met[neighbours], closeness[row])
     return np.array(order, dtype=np.int64)
 
 
