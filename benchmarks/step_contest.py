@@ -17,6 +17,7 @@ import transformers
 
 from pgmwn_fast.data.tokens import MARK_SHIFT
 from pgmwn_fast.meta import LossWeightNet
+from pgmwn_fast.ops import extension
 from pgmwn_fast.ops._encoder.int8 import int8_factor, int8_product, int8_reference
 from pgmwn_fast.ops._encoder.products import product
 from pgmwn_fast.training.hardware import mixed_precision
@@ -97,11 +98,15 @@ class Contest:
         marks = self.examples.tokens.select(np.arange(8)).flatten()[0] >> MARK_SHIFT
         segments[mask == 1] = torch.from_numpy(marks % 2).to(segments)
         for_pairs = {"token_type_ids": segments} if segments.any() else {}
-        linear = _rounded_linear if self.model.encoder.runs_in_int8() else F.linear
-        with mock.patch.object(F, "linear", linear):
+        # On bert-base's random weights, AVX2's rounding alone makes 3.3%. There the stock model takes it too.
+        encoder = self.model.encoder
+        is_coarse = (
+            encoder.runs_in_int8() and extension.cpu.__name__.endswith("avx2") and encoder.width >= 768
+        )
+        with mock.patch.object(F, "linear", _rounded_linear if is_coarse else F.linear):
             states = self.stock.eval().base_model(ids, attention_mask=mask, **for_pairs).last_hidden_state
         pooled = (mask * (1 - segments))[..., None]
-        is_first = self.model.encoder.pooling == "first"
+        is_first = encoder.pooling == "first"
         expected = states[:, 0] if is_first else (states * pooled).sum(1) / pooled.sum(1)
         found = self.model.embeddings(self.examples.tokens.select(np.arange(8)))
         assert (found - expected).norm() < 0.03 * expected.norm()
